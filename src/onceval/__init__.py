@@ -1,0 +1,1 @@
+"""Evaluate models and LLM applications, and survive any crash without paying twice."""

@@ -1,0 +1,1 @@
+"""Statistics, gates, comparison and the doctor. Everything here only reads."""

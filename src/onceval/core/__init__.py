@@ -1,0 +1,1 @@
+"""Types, identity and the decision tables. Nothing here does I/O."""

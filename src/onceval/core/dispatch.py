@@ -1,0 +1,108 @@
+"""What the dispatch protocol needs from anything that can cost money or have an effect."""
+
+from enum import StrEnum
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+
+class Raw(Struct, array_like=True, omit_defaults=True):
+    """What came back, stored before anyone reads it."""
+
+    status: int  # the HTTP or exit status
+    body: bytes = b""
+    meta: dict[str, str] = {}  # chosen headers, standard error
+    error: str = ""  # why the reply is absent or incomplete, such as "connect" or "timeout"
+
+
+class Usage(Struct, omit_defaults=True):
+    """`input` includes the cached tokens, and `output` the reasoning tokens."""
+
+    input: int
+    output: int
+    cache_read: int = 0
+    cache_write: int = 0
+    reasoning: int = 0
+
+
+class ToolCall(Struct):
+    name: str
+    arguments: Any
+
+
+class Bundle(Struct, omit_defaults=True):
+    """An observation, right or wrong: all that graders may see of the canonical attempt."""
+
+    output: Any = None
+    code: str = ""  # what was unusual: "truncated", "refusal", "exception", ...
+    crashed: bool = False  # there is no answer to grade, so the trial fails
+    detail: str = ""
+    tool_calls: list[ToolCall] = []
+    reasoning: str = ""
+    trace: list[dict[str, Any]] = []
+    model: str = ""  # as the provider reported it
+    request_id: str = ""
+    usage: Usage | None = None
+    usd: float | None = None  # None is unknown, never zero
+    priced_by: str = ""
+    ms: float = 0.0
+
+
+class Blame(StrEnum):
+    UNPAID = "unpaid"  # nothing was billed, so it is tried again
+    REJECTED = "rejected"  # nothing was billed, and this request would only fail again
+    MAYBE_PAID = "maybe_paid"
+    RUN = "run"  # nothing was billed, and no other trial would fare better
+
+
+class Fault(Struct, frozen=True):
+    """An attempt that brought no observation."""
+
+    blame: Blame
+    code: str
+    detail: str = ""
+    retry_after: float | None = None
+
+
+# The two codes that pacing treats specially.
+RATE_LIMITED = "rate_limited"
+NO_CONNECTION = "no_connection"
+
+
+class Finding(StrEnum):
+    """What someone who may know says of a dispatch whose fate is unknown."""
+
+    TERMINAL = "terminal"
+    NOT_DISPATCHED = "proven_not_dispatched"
+    RESUMABLE = "safely_resumable"
+    AMBIGUOUS = "ambiguous"
+
+
+class Sender(Protocol):
+    """A target or a judge's model. A request is any JSON value."""
+
+    endpoint: str  # senders with the same endpoint are paced together
+    retry_safe: bool
+
+    async def preflight(self) -> None:
+        """Checks all that can be checked for free. Raises Mistake."""
+
+    async def probe(self) -> bool:
+        """Whether the endpoint seems to be up, for free."""
+        return True
+
+    def worst_case(self, request: Any) -> float | None:
+        """The most that a request can cost, or None if there is no such bound."""
+
+    async def send(self, request: Any, dispatch: str) -> Raw:
+        """Sends exactly once, within the sender's own time limit. Expected faults are returned."""
+
+    def read(self, raw: Raw, at: float) -> Bundle | Fault:
+        """Parses and prices an outcome of the Unix time `at`. The same input gives the same result."""
+
+    async def reconcile(self, request: Any, dispatch: str) -> tuple[Finding, Raw | None]:
+        """Asks what became of a dispatch, waiting while it still runs. TERMINAL brings the outcome."""
+        return Finding.AMBIGUOUS, None
+
+    async def close(self) -> None:
+        return None

@@ -1,0 +1,60 @@
+"""Building blocks for the settings that users write in an eval file."""
+
+import math
+import re
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta, Struct
+
+from onceval.core.secrets import Secrets
+
+Count = Annotated[int, Meta(ge=1)]
+Dollars = Annotated[float, Meta(ge=0, le=1e12)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Duration = Annotated[float | str, Meta(description="Seconds, or a text such as 90s, 10m or 1h30m")]
+
+_PART = r"(\d+(?:\.\d+)?) *(ms|s|m|h|d)[a-z]* *"
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class Options(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A mapping in the eval file. `__post_init__` raises ValueError for what types cannot rule out."""
+
+
+class Price(Options, kw_only=True):
+    """USD per million tokens, and per call."""
+
+    input: Dollars | None = None
+    output: Dollars | None = None
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+    call: Dollars = 0.0
+
+    def __post_init__(self) -> None:
+        if (self.input is None) != (self.output is None):
+            raise ValueError("give both `input` and `output`, in USD per million tokens")
+
+    @property
+    def free(self) -> bool:
+        return not (self.input or self.output or self.cache_read or self.cache_write or self.call)
+
+
+class Project(NamedTuple):
+    """What targets and graders may need to know of the eval that they belong to."""
+
+    folder: Path
+    secrets: Secrets
+    target_calls: int | None = None
+    not_sources: frozenset[Path] = frozenset()  # the eval file, its dataset and its graders' files
+
+
+def seconds(duration: float | str) -> float:
+    text = str(duration).strip().lower()
+    if re.fullmatch(f"(?:{_PART})+", text):
+        value = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text))
+    else:
+        value = float(text) if re.fullmatch(r"\d+(\.\d*)?(e[+-]?\d+)?", text) else 0
+    if not 0 < value < math.inf:
+        raise ValueError(f"{duration!r} is not a length of time; write seconds, or such as 90s, 10m or 2h")
+    return value

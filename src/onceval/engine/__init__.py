@@ -1,0 +1,1 @@
+"""Scheduling, pacing, budgets and the dispatch protocol."""

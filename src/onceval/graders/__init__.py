@@ -1,0 +1,1 @@
+"""What judges an answer. One protocol, one file per kind."""

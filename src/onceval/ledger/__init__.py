@@ -1,0 +1,1 @@
+"""The evidence on disk: records, objects, locks and indexes."""

@@ -1,0 +1,1 @@
+"""Model providers over plain HTTP: wire formats, error classes and prices."""

@@ -1,0 +1,1 @@
+"""From an eval file and its dataset to a plan."""

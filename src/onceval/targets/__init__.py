@@ -1,0 +1,1 @@
+"""What is tested. One protocol, one file per kind."""
