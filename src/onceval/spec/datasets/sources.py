@@ -1,0 +1,56 @@
+"""Picks the reader for a dataset. Each is imported only when it is needed."""
+
+import os
+from importlib import import_module
+from pathlib import Path
+
+from onceval.core.errors import suggest
+from onceval.spec.datasets.options import DatasetOptions
+from onceval.spec.datasets.text import Rows
+
+_EXTRAS = ("parquet", "xlsx", "hub")
+
+
+def dataset_files(options: DatasetOptions, folder: Path) -> list[Path]:
+    """The local files that the dataset is read from."""
+    path = _path(options, folder)
+    if options.hub:
+        return sorted(file for file in path.rglob("*") if file.is_file())
+    return [path] if options.path else []
+
+
+def unavailable(options: DatasetOptions, folder: Path) -> str | None:
+    """What keeps the dataset from being opened, which is for the eval file to mend."""
+    path, kind = _path(options, folder), options.kind
+    try:
+        if options.path and path.is_dir():
+            return f"the dataset {options.path!r} is a folder. Name one file, or give it as `hub`."
+        if options.path and not path.exists():
+            hint = suggest(path.name, (file.name for file in path.parent.glob("*")))
+            hint = hint if hint.startswith("Did") else "Paths are relative to the eval file."
+            return f"the dataset {options.path!r} does not exist. {hint}"
+    except OSError as error:
+        return f"cannot read the dataset {options.path!r}: {error.strerror}."
+    if kind is None:
+        return (
+            f"the name {options.path!r} tells no format that onceval reads. "
+            "Set `format` to jsonl, json, yaml, csv, tsv, parquet or xlsx, or save the file as one of them."
+        )
+    if kind in _EXTRAS:
+        try:
+            import_module(f"{__package__}.{kind}")
+        except ImportError as error:
+            return f"this dataset needs an extra ({error}). Run: pip install 'onceval[{kind}]'"
+    return None
+
+
+def read_rows(options: DatasetOptions, folder: Path) -> Rows:
+    if options.rows is not None:
+        return ((n, dict(row) if isinstance(row, dict) else row) for n, row in enumerate(options.rows, 1))
+    reader = import_module(f"{__package__}.{'csv' if options.kind == 'tsv' else options.kind}")
+    rows: Rows = reader.read(_path(options, folder), options)
+    return rows
+
+
+def _path(options: DatasetOptions, folder: Path) -> Path:
+    return folder / os.path.expanduser(options.path or options.hub or "")
