@@ -115,6 +115,7 @@ class YamlCursor:
 
     def entries(self) -> Iterator[tuple[int, str]]:
         seen = set()
+        braces = self._event.flow_style
         for _ in self.items():
             line = self.line
             if not isinstance(self._event, yaml.ScalarEvent):
@@ -123,6 +124,9 @@ class YamlCursor:
                 raise Flaw(repeated(key), line)
             seen.add(key)
             self._next()
+            if braces and getattr(self._event, "value", None) == "" and not self._event.style:
+                # Or `{input: Hello, world}` would lose a word.
+                raise Flaw(f"{key!r} is read as a key with no value. Quote text that holds , or {{.", line)
             yield line, key
 
     def row(self) -> Any:
