@@ -106,7 +106,7 @@ def _fault_of_the_run(status: int, said: Complaint, settings: Collection[str]) -
         return ""
     if said.says(_BAD_KEY):
         return "bad_key"
-    if said.says(_NO_MODEL):
+    if said.says(_NO_MODEL) and not said.says(_ABOUT_ROW):
         return "unknown_model"
     # In doubt the row is blamed: one odd row must not be able to stop every run.
     if said.param:
