@@ -1,1 +1,38 @@
-"""The command line."""
+"""The command line. Each command imports what it needs when it runs, so that start-up stays quick."""
+
+import sys
+
+import click
+
+from onceval.cli import reading, running, starting
+from onceval.cli.output import fail
+from onceval.core.errors import OncevalError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="onceval")
+def onceval() -> None:
+    """Evaluate models and LLM applications, and survive any crash without paying twice.
+
+    EVAL is an eval file, or the beginning of an experiment's id. It defaults to eval.yaml.
+    """
+
+
+for command in (*starting.COMMANDS, *running.COMMANDS, *reading.COMMANDS):
+    onceval.add_command(command)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        sys.exit(onceval(prog_name="onceval", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(2)
+    except click.Abort:
+        sys.exit(130)
+    except OncevalError as error:
+        fail(str(error), error.exit_code)
+    except OSError as error:
+        fail(f"{error.filename or 'Cannot write'}: {error.strerror}.", 2)

@@ -45,7 +45,7 @@ class Bundle(Struct, omit_defaults=True):
     usage: Usage | None = None
     usd: float | None = None  # None is unknown, never zero
     priced_by: str = ""
-    ms: float = 0.0
+    ms: float | None = 0.0  # the engine fills it in, unless it is None for unknown
 
 
 class Blame(StrEnum):
@@ -64,9 +64,10 @@ class Fault(Struct, frozen=True):
     retry_after: float | None = None
 
 
-# The two codes that pacing treats specially.
+# Codes that the engine acts on.
 RATE_LIMITED = "rate_limited"
 NO_CONNECTION = "no_connection"
+QUOTA = "quota"
 
 
 class Finding(StrEnum):

@@ -11,6 +11,12 @@ _NAME = re.compile(
     r"(?i)(?:^|[_-])(?:(?:api|access)?key|token|secret|passw(?:or)?d|credentials?|auth(?:orization)?|cookie)"
     r"(?:$|[_-])"
 )
+_SURE = re.compile(r"(?i)(?:api_?key|access_?key|private_?key|token|secret|secret_?key|passw(?:or)?d)$")
+
+
+def surely_secret(name: str) -> bool:
+    """`SORT_KEY` or `AUTH_METHOD` may be a setting; `OPENAI_API_KEY` is not."""
+    return _SURE.search(name) is not None
 
 
 def names_a_secret(name: str) -> bool:
@@ -25,7 +31,8 @@ class Secrets:
 
     def learn(self, named: Mapping[str, str]) -> None:
         for name, value in named.items():
-            if names_a_secret(name) and not value.startswith(("/", "~/", "./")):
+            keylike = names_a_secret(name) and len(value) >= 16 and re.search(r"\d", value)
+            if surely_secret(name) or (keylike and not value.startswith(("/", "~/", "./", "http"))):
                 self.add(value)
 
     def add(self, value: str) -> None:

@@ -1,0 +1,3 @@
+from onceval.cli import main
+
+main()

@@ -1,0 +1,106 @@
+"""An experiment's results, from the stored rows and from the records behind them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from onceval.core.errors import Damage, Mistake, suggest
+from onceval.core.history import History
+from onceval.core.plan import Trial
+from onceval.core.results import Row, assess
+from onceval.ledger.chains import audit_chains
+from onceval.ledger.home import Home
+from onceval.ledger.reader import Experiment, Ledger, Stored
+
+AUDITED = 20_000  # up to this many trials, every reading checks the rows against the records
+
+
+@dataclass
+class Evidence:
+    home: Home
+    ledger: Ledger
+    experiment: Experiment
+    live: bool = False  # an engine is at work on it
+    faults: list[str] = field(default_factory=list)  # the first few, of what has been read so far
+
+    @cached_property
+    def _dropped(self) -> dict[int, str]:
+        if self.ledger.complete():
+            return {}
+        audit = audit_chains(self.ledger)
+        self.faults += (self.ledger.faults + audit.faults)[:10] or ["records are missing or misfiled"]
+        return audit.trials
+
+    def rows(self, audit: bool | None = None) -> Iterator[tuple[int, int, Row]]:
+        """Position, arm and result of every trial, in the plan's order."""
+        planned = self.experiment.design.trials
+        audit = planned <= AUDITED if audit is None else audit
+        if not (audit or self._dropped) and self.ledger.settled(self.experiment) == planned:
+            return self.ledger.results(self.experiment)
+        return ((trial.slot.position, trial.slot.arm, row) for trial, row, _ in self.trials(audit))
+
+    def trials(
+        self, audit: bool = True, wanted: Callable[[Trial, Row | None], bool] | None = None
+    ) -> Iterator[tuple[Trial, Row, History]]:
+        """Without `audit`, the history of a settled trial is left empty."""
+        dropped = self._dropped
+        for page in self.ledger.trials(self.experiment):
+            page = [entry for entry in page if wanted(*entry)] if wanted else page
+            stored = self.ledger.stored([trial.number for trial, row in page if audit or row is None])
+            for trial, row in page:
+                history = History(trial.number, trial.id)
+                if audit or row is None:
+                    row = self._checked(trial, row, history, stored.get(trial.number, []))
+                history.damage = history.damage or dropped.get(trial.number, "")
+                if history.damage:
+                    row = assess(history, [])
+                    if len(self.faults) < 10:
+                        self.faults.append(f"trial {history.id.hex()[:12]}: {history.damage}")
+                yield trial, row, history
+
+    def _checked(self, trial: Trial, row: Row | None, history: History, stored: list[Stored]) -> Row:
+        # Later experiments may have added to the trial. This one's result stands on the records it names.
+        settled = len(stored) if row is None else row.length
+        self.ledger.replay(history, stored[:settled])
+        found = assess(history, trial.slot.case.checks, self.live)
+        if not history.damage:
+            self.ledger.replay(history, stored[settled:])
+        if row is not None and row != found and not history.damage:
+            history.damage = "its stored result does not follow from its records"
+        return found
+
+
+def current(home: Home, ledger: Ledger, name: str) -> Experiment | None:
+    """The experiment that an eval was last run as."""
+    experiments = ledger.of(name)
+    chosen = ledger.experiments.get(home.current(name) or "")
+    return chosen or (experiments[-1] if experiments else None)
+
+
+def by_prefix(ledger: Ledger, prefix: str) -> Experiment | None:
+    found = [experiment for id, experiment in ledger.experiments.items() if id.startswith(prefix.lower())]
+    if len(found) > 1:
+        raise Mistake(
+            f"{len(found)} experiments begin with {prefix}. Give more of the id; `onceval list` has them."
+        )
+    return found[0] if found else None
+
+
+def require_whole(home: Home, ledger: Ledger, name: str | None) -> None:
+    if lost := ledger.lacks(home.indexes(name)):
+        raise Damage(
+            f"The ledger {home.ledger} is gone, or behind the index of experiment {lost[0].experiment[:12]}. "
+            "Put it back if you can. If not, `onceval recover EVAL_FILE` goes on, and pays for nothing twice."
+        )
+
+
+def open_evidence(home: Home, ledger: Ledger, experiment: Experiment) -> Evidence:
+    owner = home.lock(experiment.design.name).owner()
+    return Evidence(home, ledger, experiment, live=bool(owner and owner.experiment == experiment.id))
+
+
+def arm_of(experiment: Experiment, label: str) -> int:
+    labels = experiment.labels
+    if label not in labels:
+        raise Mistake(f"Experiment {experiment.id[:12]} has no target {label!r}. {suggest(label, labels)}")
+    return labels.index(label)

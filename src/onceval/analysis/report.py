@@ -1,0 +1,106 @@
+"""The report of an experiment: one document, which every interface shows."""
+
+from collections import Counter
+from datetime import UTC, datetime
+from typing import Any
+
+from onceval.analysis.evidence import Evidence
+from onceval.analysis.gates import decide
+from onceval.analysis.tally import Tally, money
+from onceval.core.history import History
+from onceval.core.notes import Stop
+from onceval.core.results import HOLES, RESULTS
+from onceval.ledger.reader import Experiment
+
+Report = dict[str, Any]
+
+
+def report(evidence: Evidence, audit: bool | None = None) -> Report:
+    experiment = evidence.experiment
+    design = experiment.design
+    tallies = [Tally(design.repeats) for _ in design.arms]
+    for position, arm, row in evidence.rows(audit):
+        tallies[arm].add(position, row)
+    targets = [
+        {
+            "target": label,
+            **tally.summary(design.columns),
+            "earlier_draws_cost": money(experiment.plan.earlier[arm]),
+            "codes": _codes(evidence, arm, tally),
+        }
+        for arm, (label, tally) in enumerate(zip(experiment.labels, tallies, strict=True))
+    ]
+    counts = {result: sum(target[result] for target in targets) for result in RESULTS}
+    if (seal := experiment.seal) and seal.counts != counts and not evidence.faults:
+        evidence.faults.append("the stored results do not match the sealed counts")
+    document = heading(experiment, evidence.live)
+    gate = design.gate and decide(design.gate, targets)
+    if gate and evidence.faults:
+        gate = {"status": "blocked", "reason": "evidence is damaged"}
+    elif gate and gate["status"] == "passed" and document["state"] != "finished":
+        gate = {"status": "inconclusive", "reason": "the run has not finished"}
+    return document | {"counts": counts, "gate": gate, "targets": targets, "damage": evidence.faults}
+
+
+def heading(experiment: Experiment, live: bool) -> Report:
+    plan, latest = experiment.plan, experiment.latest
+    state = "finished" if experiment.seal else "running" if live else "stopped"
+    stop = {"reason": "engine_died", "message": "The engine died, or its machine did."}
+    if isinstance(latest, Stop):
+        stop = {"reason": latest.reason, "message": latest.message}
+    draws: Counter[str] = Counter()
+    for draw, count in plan.draws:
+        draws[str(draw)] += count
+    return {
+        "experiment": experiment.id,
+        "name": experiment.design.name,
+        "state": state,
+        "stop": stop if state == "stopped" else None,
+        "created": moment(plan.at),
+        "origin": plan.origin,
+        "parent": plan.parent,
+        "planned": plan.design.trials,
+        "repeats": plan.design.repeats,
+        "draws": dict(draws),
+        "seal": experiment.seal.digest if experiment.seal else None,
+    }
+
+
+def moment(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds")
+
+
+def _codes(evidence: Evidence, arm: int, tally: Tally) -> list[dict[str, Any]]:
+    """Each kind of hole and of unusual answer, with its first case."""
+    codes = []
+    for (result, code), (count, position) in tally.kinds.items():
+        if code or result in HOLES:
+            history = evidence.ledger.history_at(evidence.experiment, position, arm)
+            example = {"trial": history.id.hex(), "detail": _detail(history, result)}
+            codes.append({"result": result, "code": code, "count": count, "example": example})
+    return codes
+
+
+def _detail(history: History, result: str) -> str:
+    call = history.target
+    if history.damage:
+        return history.damage
+    if result == "ungraded":
+        unsure = [
+            scores[-1] for scores in history.scores.values() if scores[-1].status not in ("passed", "failed")
+        ]
+        return unsure[-1].reason if unsure else ""
+    if call.bundle:
+        return call.bundle.detail.partition("\n")[0]
+    return failure.detail if call.attempts and (failure := call.attempts[-1].failure) else ""
+
+
+def exit_code(document: Report) -> int:
+    """Of `run` and its kin, short of signals."""
+    if document["damage"]:
+        return 5
+    if document["state"] != "finished":
+        return 4
+    if gate := document["gate"]:
+        return {"passed": 0, "failed": 1}.get(gate["status"], 3)
+    return 3 if any(document["counts"][hole] for hole in HOLES) else 0

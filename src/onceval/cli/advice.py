@@ -1,0 +1,46 @@
+"""The next command to type."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from onceval.cli.subject import Subject
+from onceval.core.notes import Selection
+
+
+def next_steps(report: dict[str, Any], subject: Subject, selection: Selection) -> Iterator[tuple[str, str]]:
+    """Each a command, and what it does."""
+    counts = report["counts"]
+    if report["damage"]:
+        yield subject.command("doctor"), "list the damage"
+        return
+    if report["state"] == "running":
+        yield subject.command("run", *_options(subject, selection)), "follow it"
+        yield subject.command("stop"), "stop it, and lose nothing"
+        return
+    if report["state"] == "stopped":
+        yield (
+            subject.command("run", *_options(subject, selection)),
+            "resume, paying only for what was never sent",
+        )
+        return
+    if maybe_billed := counts["in_doubt"] + counts["invalid"]:
+        yield subject.command("redo", "--yes"), f"run the holes again; {maybe_billed:,} may be paid for twice"
+    elif counts["blocked"]:
+        yield subject.command("redo"), "run the blocked trials again"
+    if counts["ungraded"]:
+        yield (
+            subject.command("run", *_options(subject, selection)),
+            "after mending the grader; no target is called",
+        )
+    if counts["failed"]:
+        yield subject.command("show", "--result", "failed"), "look at the failures"
+    elif counts["passed"] == report["planned"]:
+        yield subject.command("show"), "look at the trials"
+
+
+def _options(subject: Subject, selection: Selection) -> list[str]:
+    if subject.experiment:
+        return []
+    options = [word for model in selection.models for word in ("-m", model)]
+    options += [word for sample in selection.samples for word in ("--sample", sample)]
+    return options + ["--limit", str(selection.limit)] * bool(selection.limit)

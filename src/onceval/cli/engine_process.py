@@ -1,0 +1,123 @@
+"""The engine's side of `run`: a child in a session of its own, which outlives its front to save what is in flight."""
+
+import atexit
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, NoReturn
+
+import msgspec
+
+from onceval.cli.front import CANCEL, DETACH, DRAIN, SIGNALS
+from onceval.core.errors import Halt, OncevalError
+from onceval.core.secrets import Secrets
+from onceval.engine.control import Control
+from onceval.engine.events import Event, Failed, Finished, Printed, Progress, Started
+from onceval.workspace.process import sentinel
+
+if TYPE_CHECKING:
+    from onceval.engine.proposal import Request
+
+
+_END_OF_OUTPUT = b"\0end of output\n"
+
+
+class EngineProcess:
+    def __init__(self, orders: int, events: int) -> None:
+        self._orders, self._events = orders, events
+        self._queue: SimpleQueue[Event | None] = SimpleQueue()
+        self._control = Control()
+        self._secrets = Secrets(os.environ)
+        self._started = False
+
+    def serve(self, request: Callable[[], "Request"]) -> NoReturn:
+        os.setsid()
+        self._sentinel = sentinel(group=None)  # takes along whatever a function target started
+        for number in SIGNALS:
+            signal.signal(number, lambda number, _: self._stop(f"by {signal.Signals(number).name}"))
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        output = self._capture_output()
+        threads = [
+            threading.Thread(target=job, daemon=True)
+            for job in (self._send, lambda: self._relay(output), self._obey)
+        ]
+        for thread in threads:
+            thread.start()
+        last = self._work(request)
+        with suppress(Exception):
+            atexit._run_exitfuncs()  # for users' code: os._exit would skip them
+            sys.stdout.flush()
+            os.write(1, _END_OF_OUTPUT)
+        threads[1].join(2)
+        self._queue.put(last)
+        self._queue.put(None)
+        threads[0].join()
+        os._exit(0)  # a function that ran out of time may still hold a thread
+
+    def _work(self, request: Callable[[], "Request"]) -> Event:
+        from onceval.engine.session import execute, prepare
+
+        try:
+            evaluation = prepare(wanted := request())
+            self._secrets = evaluation.project.secrets
+            return Finished(execute(wanted, evaluation, self._control, self._emit))
+        except OncevalError as error:
+            return Failed(self._secrets.clean(str(error)), error.exit_code)
+        except Exception:
+            return Failed(
+                self._secrets.clean(
+                    f"onceval met a bug of its own. Please report it:\n{traceback.format_exc()}"
+                ),
+                4,
+            )
+
+    def _emit(self, event: Event) -> None:
+        self._started |= isinstance(event, Started)
+        if not isinstance(event, Progress) or self._queue.empty():  # a suspended front misses only progress
+            self._queue.put(event)
+
+    def _stop(self, how: str, now: bool = False) -> None:
+        self._control.stop(Halt("interrupted", f"Interrupted {how}."), now)
+        if not self._started:
+            os._exit(0)  # nothing was sent, and a transaction is all or nothing
+
+    def _obey(self) -> None:
+        while (order := os.read(self._orders, 1)) in (DRAIN, CANCEL):
+            self._stop("at the terminal", now=order == CANCEL)
+        if order != DETACH:
+            self._stop("when its command was killed")
+
+    def _send(self) -> None:
+        while event := self._queue.get():
+            data = msgspec.json.encode(event) + b"\n"
+            with suppress(OSError):  # the front is gone
+                while data:
+                    data = data[os.write(self._events, data) :]
+
+    @staticmethod
+    def _capture_output() -> int:
+        """Users' code must be able to print when the terminal is gone, and must not print into --json."""
+        reading, writing = os.pipe()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(writing, 1)
+        os.dup2(writing, 2)
+        sys.stdout = sys.stderr = open(writing, "w", buffering=1, encoding="utf-8", errors="backslashreplace")  # noqa: SIM115
+        return reading
+
+    def _relay(self, output: int) -> None:
+        with open(output, "rb") as pipe:
+            for line in pipe:
+                text = line.removesuffix(_END_OF_OUTPUT)
+                if text and self._queue.qsize() < 1000:
+                    if not self._started:
+                        self._secrets.learn(dict(os.environ))  # an import may have loaded a .env file
+                    self._queue.put(
+                        Printed(self._secrets.scrub(text).decode(errors="replace").rstrip("\n")[:2000])
+                    )
+                if text != line:
+                    return

@@ -1,0 +1,56 @@
+"""Printing. Users' and models' text goes through `plain`, so it can never steer the terminal."""
+
+import re
+import sys
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import click
+import msgspec
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def plain(text: object) -> str:
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text).replace("\r\n", "\n"))
+
+
+def say(text: object) -> None:
+    """To stderr, which may be a terminal that has been closed."""
+    with suppress(OSError):
+        print(plain(text), file=sys.stderr, flush=True)
+
+
+def print_json(document: Any) -> None:
+    sys.stdout.flush()
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(document)) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def fail(message: str, exit_code: int) -> NoReturn:
+    say(message)
+    if "--json" in sys.argv:
+        print_json({"error": message, "exit_code": exit_code})
+    sys.exit(exit_code)
+
+
+def dollars(usd: float | None) -> str:
+    if usd is None:
+        return "unknown"
+    return f"${usd:,.2f}" if usd >= 1 or usd == 0 else f"${usd:.4f}" if usd >= 0.001 else f"${usd:.6f}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+subject_argument = click.argument("subject", metavar="[EVAL]", required=False)
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else."
+)
+ledger_option = click.option(
+    "--ledger",
+    envvar="ONCEVAL_LEDGER",
+    metavar="PATH",
+    help="The ledger, if not .onceval/ledger.db beside the eval.",
+)

@@ -1,0 +1,227 @@
+"""Documents as terminal text. Nothing is worked out here that the JSON does not have."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from onceval.cli.output import count, dollars, plain
+from onceval.core.identity import as_text
+from onceval.core.results import HOLES
+
+Document = dict[str, Any]
+COLOURS = {"passed": "green", "failed": "red", "finished": "green"}
+
+_MEANINGS = {
+    "ungraded": "answered, but a required grader gave no verdict",
+    "in_doubt": "sent and maybe billed, with no answer stored",
+    "blocked": "never answered, and not billed",
+    "invalid": "the evidence is damaged",
+    "pending": "not finished yet",
+}
+
+
+class Page:
+    def __init__(self, file: IO[str] | None = None) -> None:
+        self._console = Console(file=file, highlight=False)
+        if not self._console.is_terminal:
+            self._console.width = 1000  # so that a log never cuts a label short
+
+    def line(self, text: object = "", style: str = "") -> None:
+        self._console.print(Text(plain(text), style), soft_wrap=True)
+
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
+        table = Table(box=None, pad_edge=False, header_style="bold")
+        for index, name in enumerate(header):
+            table.add_column(Text(plain(name)), justify="left" if index < left else "right", overflow="fold")
+        for row in rows:
+            table.add_row(*(Text(plain(f"{cell:,}" if isinstance(cell, int) else cell)) for cell in row))
+        self._console.print(table)
+
+
+def preview_lines(plan: Document) -> Iterator[str]:
+    shape = [count(plan["samples"], "sample"), count(len(plan["targets"]), "target")]
+    shape += [count(plan["repeats"], "repeat")] * (plan["repeats"] > 1)
+    yield f"{plan['name']}: {count(plan['planned'], 'trial')} ({' x '.join(shape)}), experiment {plan['experiment'][:12]}"
+    if plan["ledger_lost"]:
+        yield "The ledger is gone or behind its index. Whatever may have run in it counts as in doubt."
+    if plan["changes"]:
+        yield f"Changed since {plan['previous'][:12]}: {'; '.join(plan['changes'])}."
+    parts = []
+    if plan["reused"]:
+        times = dict.fromkeys(moment[:16].replace("T", " ") for moment in plan["reused_from"])
+        parts.append(f"{plan['reused']:,} reused from {' to '.join(times)} UTC")
+    if plan["holes"]:
+        parts.append(f"{plan['holes']:,} left as holes")
+    if plan["to_run"]:
+        again = f" ({plan['redrawn']:,} drawn again)" if plan["redrawn"] else ""
+        cost = "cost unknown" if plan["estimated_usd"] is None else f"about {dollars(plan['estimated_usd'])}"
+        parts.append(f"{plan['to_run']:,} to run{again}, {cost}")
+    yield "; ".join(parts + ["nothing to run"] * (not plan["to_run"])) + "."
+
+
+def show_plan(plan: Document, page: Page) -> None:
+    for line in preview_lines(plan):
+        page.line(line)
+    page.line()
+    keys = ("target", "planned", "reused", "holes", "to_run")
+    rows = ([*(target[key] for key in keys), dollars(target["estimated_usd"])] for target in plan["targets"])
+    page.table(["target", "trials", "reused", "holes", "to run", "estimate"], rows)
+
+
+def cost_text(cost: Document) -> str:
+    unknown = f" + {cost['unavailable']:,} unknown" if cost["unavailable"] and cost["usd"] is not None else ""
+    return dollars(cost["usd"]) + unknown
+
+
+def span(bounds: Sequence[float]) -> str:
+    return f"{bounds[0]:.1%} to {bounds[1]:.1%}"
+
+
+def show_report(report: Document, page: Page) -> None:
+    targets = report["targets"]
+    page.line(f"{report['name']}: {report['state']}, experiment {report['experiment'][:12]}", "bold")
+    if set(report["draws"]) != {"0"}:
+        draws = ", ".join(
+            f"{count(number, 'trial')} at draw {draw}" for draw, number in sorted(report["draws"].items())
+        )
+        page.line(f"{draws}; follows {(report['parent'] or 'a lost experiment')[:12]}")
+    page.line()
+    page.table(
+        ["target", "passed", "failed", "holes", "pass rate", "95% interval", "cost"],
+        (
+            [
+                t["target"],
+                f"{t['passed']:,}/{t['planned']:,}",
+                t["failed"],
+                sum(t[hole] for hole in HOLES),
+                f"{t['pass_rate']:.1%}",
+                span(t["interval"]),
+                cost_text(t["cost"]),
+            ]
+            for t in targets
+        ),
+    )
+    for target in targets:
+        if notes := list(_notes(target, report["repeats"])):
+            page.line()
+            page.line(target["target"], "bold")
+            for note in notes:
+                page.line(f"  {note}")
+    page.line()
+    for fault in report["damage"]:
+        page.line(f"Damage: {fault}", "red")
+    if stop := report["stop"]:
+        page.line(f"Stopped ({stop['reason']}): {stop['message']}", "yellow")
+    if gate := report["gate"]:
+        page.line(f"Gate {gate['status']}: {gate['reason']}", COLOURS.get(gate["status"], "yellow"))
+    if report["seal"]:
+        page.line(f"Seal {report['seal']}", "dim")
+
+
+def _notes(target: Document, repeats: int) -> Iterator[str]:
+    if target["bounds"][0] != target["bounds"][1]:
+        yield f"with the holes, the pass rate may be {span(target['bounds'])}"
+    for kind in sorted(target["codes"], key=lambda kind: (kind["result"] not in HOLES, kind["result"])):
+        result, example = kind["result"], kind["example"]
+        code = f" ({kind['code']})" if kind["code"] else ""
+        meaning = f": {_MEANINGS[result]}" if result in HOLES else ""
+        first = "" if result == "pending" else f", first in trial {example['trial'][:12]}"
+        detail = f": {example['detail'][:300]}" if example["detail"] else ""
+        yield f"{kind['count']:,} {result.replace('_', ' ')}{code}{meaning}{first}{detail}"
+    if len(target["graders"]) > 1 or target["ungraded"]:
+        for grader in target["graders"]:
+            mean = (
+                "" if grader["mean"] is None else f", {grader['passed']:,} passed, mean {grader['mean']:.2f}"
+            )
+            yield f"{grader['grader']}: {grader['graded']:,} of {grader['asked']:,} graded{mean}"
+    if repeats > 1:
+        yield ", ".join(
+            f"pass@{k} {rate:.1%}"
+            for k, rate in target["pass_at"].items()
+            if int(k) in (1, 2, 5, 10, repeats)
+        )
+    for key, what in ("judge_cost", "judges"), ("earlier_draws_cost", "earlier draws"):
+        if target[key]["usd"] != 0 or target[key]["unavailable"]:
+            yield f"{what} cost {cost_text(target[key])}"
+
+
+def show_trial(trial: Document, page: Page) -> None:
+    page.line(
+        f"{trial['result']}: {trial['target']}, sample {trial['sample']}",
+        f"bold {COLOURS.get(trial['result'], 'yellow')}",
+    )
+    page.line(f"trial {trial['trial']}, repeat {trial['repeat']}, draw {trial['draw']}", "dim")
+    for key in ("input", "expected", "reasoning", "output", "tool_calls", "detail", "trace"):
+        if trial.get(key) is not None:
+            page.line(key.replace("_", " "), "bold")
+            page.line("  " + as_text(trial[key]).replace("\n", "\n  "))
+    for score in trial["scores"]:
+        page.line(score["grader"] + ("" if score["required"] else " (advisory)"), "bold")
+        for past in score["generations"]:
+            value = "" if past["value"] is None else f" {past['value']:g}"
+            reason = f": {past['reason']}" if past["reason"] else ""
+            page.line(f"  generation {past['generation']}: {past['status']}{value}{reason}")
+    for title, call in [("attempts", trial), *(("judge call", call) for call in trial["judge_calls"])]:
+        page.line(title if call["attempts"] else "not started", "bold")
+        for attempt in call["attempts"]:
+            codes = dict.fromkeys(
+                filter(None, (attempt.get(key) for key in ("status", "code", "cause", "detail")))
+            )
+            page.line(
+                f"  {attempt['ordinal']}. {attempt['started']} {', '.join(codes) or 'open'}; cost {dollars(attempt['cost_usd'])}"
+            )
+    usage = trial["usage"]
+    facts = [
+        trial["model"] and f"model {trial['model']}",
+        usage and f"{usage['input']:,} tokens in, {usage['output']:,} out",
+        trial["latency_ms"] and f"{trial['latency_ms']:,.0f} ms",
+        trial["request_id"] and f"request {trial['request_id']}",
+        (trial["terminal"] or {}).get("recovered") and "recovered from its stored outcome",
+    ]
+    page.line(", ".join(filter(None, facts)), "dim")
+    page.line()
+
+
+def _glimpse(value: Any) -> str:
+    text = "" if value is None else " ".join(as_text(value)[-400:].split())
+    return text if len(text) <= 40 else f"...{text[-37:]}"
+
+
+def show_listing(trials: list[Document], page: Page) -> None:
+    rows = (
+        [
+            t["trial"][:12],
+            t["target"],
+            t["sample"],
+            t["result"] + (f" ({t['code']})" if t["code"] else ""),
+            _glimpse(t["output"]),
+            _glimpse(t["expected"]),
+        ]
+        for t in trials
+    )
+    if trials:
+        page.table(["trial", "target", "sample", "result", "output", "expected"], rows, left=6)
+
+
+def show_experiments(experiments: list[Document], page: Page) -> None:
+    rows = (
+        [
+            e["experiment"][:12],
+            e["name"],
+            e["created"][:16].replace("T", " "),
+            e["state"],
+            e["origin"] + (f" after {e['parent'][:12]}" if e["parent"] else ""),
+            ", ".join(e["targets"]),
+            f"{e['counts']['passed']:,}/{e['planned']:,}" if e["counts"] else f"?/{e['planned']:,}",
+        ]
+        for e in experiments
+    )
+    if experiments:
+        page.table(
+            ["experiment", "eval", "created (UTC)", "state", "made by", "targets", "passed"], rows, left=6
+        )
+    else:
+        page.line("There are no experiments here yet.")

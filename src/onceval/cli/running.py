@@ -1,0 +1,192 @@
+"""The commands that start an engine, and the one that stops it."""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from contextlib import closing, redirect_stdout, suppress
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import click
+
+from onceval.cli.output import fail, json_option, ledger_option, print_json, say, subject_argument
+
+if TYPE_CHECKING:
+    from onceval.cli.subject import Subject
+    from onceval.core.notes import Selection
+    from onceval.engine.proposal import Command, Request
+
+concurrency_option = click.option(
+    "-c",
+    "--concurrency",
+    type=click.IntRange(1, 10_000),
+    metavar="N",
+    help="Calls in flight at once.  [default: 16]",
+)
+detach_option = click.option(
+    "--detach", is_flag=True, help="Return once the work has begun, and leave it running."
+)
+
+
+def selection_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in (
+        click.option("--fresh", is_flag=True, help="Draw every trial again, and pay for it."),
+        click.option(
+            "--sample", "samples", multiple=True, metavar="ID", help="Only this sample. Repeatable."
+        ),
+        click.option(
+            "--limit", type=click.IntRange(1, 2**62), metavar="N", help="A seeded sample of N rows."
+        ),
+        click.option("-m", "--model", "models", multiple=True, help="Test this model instead. Repeatable."),
+    ):
+        command = option(command)
+    return command
+
+
+def _selection(
+    subject: "Subject", limit: int | None, models: tuple[str, ...], samples: tuple[str, ...]
+) -> "Selection":
+    from onceval.core.notes import Selection
+
+    given = Selection(limit, list(dict.fromkeys(models)), sorted(set(samples)))
+    if subject.experiment and given != Selection():
+        raise click.UsageError("An experiment is fixed. Use --limit, --sample and -m with the eval file.")
+    return subject.selection() if subject.experiment else given
+
+
+def _request(command: "Command", subject: "Subject", selection: "Selection", **options: Any) -> "Request":
+    from onceval.engine.proposal import Request
+
+    experiment = subject.experiment.id if subject.experiment else None
+    return Request(command, subject.file, subject.ledger, selection, experiment, **options)
+
+
+def _launch(
+    command: "Command",
+    subject: "Subject",
+    selection: "Selection",
+    as_json: bool,
+    detach: bool,
+    **options: Any,
+) -> NoReturn:
+    from onceval.cli.front import Front
+
+    front = Front(lambda: _request(command, subject, selection, **options))
+    # The front loads these while the engine loads its own.
+    from onceval.analysis.report import exit_code
+    from onceval.cli.progress import Display
+    from onceval.cli.reading import print_report
+    from onceval.engine.events import Failed, Started
+
+    with closing(Display()) as display:
+        last = front.follow(display.show, detach)
+    if isinstance(last, Failed):
+        fail(last.message, 128 + front.signal if front.signal and last.exit_code == 4 else last.exit_code)
+    if isinstance(last, Started):
+        say(
+            f"Running as process {front.pid}. Look: {subject.command('status')}  Stop: {subject.command('stop')}"
+        )
+        if as_json:
+            print_json({"experiment": last.experiment, "state": "running", "pid": front.pid})
+        sys.exit(0)
+    code = exit_code(last.report)
+    with suppress(OSError):  # after a hang-up there is nobody to tell
+        print_report(last.report, subject, selection, as_json)
+        sys.stdout.flush()
+    os._exit(128 + front.signal if front.signal and code == 4 else code)
+
+
+@click.command()
+@subject_argument
+@selection_options
+@concurrency_option
+@click.option(
+    "-y", "--yes", is_flag=True, help="Change a target, though that abandons an unfinished experiment."
+)
+@detach_option
+@ledger_option
+@json_option
+def run(
+    subject: str | None,
+    ledger: str | None,
+    fresh: bool,
+    limit: int | None,
+    models: Any,
+    samples: Any,
+    **options: Any,
+) -> None:
+    """Run an eval, or resume it. Whatever has been paid for is reused.
+
+    \b
+    Exit  0  the gate passed; or there is no gate and no hole
+          1  the gate failed
+          2  bad usage, eval file, dataset or preflight: nothing was sent
+          3  holes and no gate, or the gate is inconclusive or blocked
+          4  stopped early, and `run` will resume it (128 + n after signal n)
+          5  evidence is damaged
+    """
+    from onceval.cli.subject import find
+
+    found = find(subject, ledger)
+    _launch("fresh" if fresh else "run", found, _selection(found, limit, models, samples), **options)
+
+
+@click.command()
+@subject_argument
+@selection_options
+@ledger_option
+@json_option
+def plan(subject: str | None, ledger: str | None, fresh: bool, as_json: bool, **selection: Any) -> None:
+    """Check an eval, and say what would run, what is reused and what it may cost. Sends nothing."""
+    from onceval.cli.render import Page, show_plan
+    from onceval.cli.subject import find
+    from onceval.engine.session import prepare, preview
+
+    found = find(subject, ledger)
+    request = _request("fresh" if fresh else "run", found, _selection(found, **selection))
+    with redirect_stdout(sys.stderr):  # importing users' code may print
+        document = preview(request, prepare(request))
+    print_json(document) if as_json else show_plan(document, Page())
+
+
+@click.command()
+@subject_argument
+@click.option("-y", "--yes", is_flag=True, help="Pay again for trials that may have been billed.")
+@concurrency_option
+@detach_option
+@ledger_option
+@json_option
+def redo(subject: str | None, ledger: str | None, **options: Any) -> None:
+    """Run the trials that have no answer again, as a new experiment. No answer is drawn again."""
+    from onceval.cli.subject import find
+
+    found = find(subject, ledger)
+    if not found.home.indexes(found.name):
+        with found.evidence():
+            pass  # says that it has not been run
+    _launch("redo", found, found.selection(), **options)
+
+
+@click.command()
+@subject_argument
+@click.option("--now", is_flag=True, help="Cancel the calls in flight too, which leaves them in doubt.")
+@ledger_option
+@json_option
+def stop(subject: str | None, now: bool, ledger: str | None, as_json: bool) -> None:
+    """Stop a live run, and wait until the answers in flight are stored."""
+    from onceval.cli.subject import find
+
+    found = find(subject, ledger)
+    lock = found.home.lock(name := found.name)
+    if owner := lock.owner():
+        lock.ask_to_stop("now" if now else "drain")
+        say(f"Asked process {owner.pid} to stop." + ("" if now else " It is finishing the calls in flight."))
+        while lock.asked_to_stop() and lock.owner():
+            time.sleep(0.05)
+    if as_json:
+        print_json({"name": name, "stopped": owner is not None})
+    else:
+        click.echo(f"Stopped. Resume with: {found.command('run')}" if owner else "It is not running.")
+
+
+COMMANDS = (plan, run, redo, stop)

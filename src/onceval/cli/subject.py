@@ -1,0 +1,111 @@
+"""Finds what a command is about: an eval file or an experiment, and the ledger that holds it."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from onceval.analysis.evidence import Evidence, by_prefix, current, open_evidence, require_whole
+from onceval.core.errors import Mistake, suggest
+from onceval.core.notes import Selection
+from onceval.ledger.home import FOLDER, Home
+from onceval.ledger.reader import Experiment, Ledger
+
+DEFAULTS = ("eval.yaml", "eval.yml", "eval.json")
+
+
+@dataclass
+class Subject:
+    file: Path
+    home: Home
+    ledger: str | None
+    experiment: Experiment | None = None  # if the user named one
+
+    @property
+    def name(self) -> str:
+        from onceval.spec.evalfile import eval_name
+
+        return self.experiment.design.name if self.experiment else eval_name(self.file)
+
+    def selection(self) -> Selection:
+        """As the experiment was run, so that `redo` after `run --limit 10` stays within those ten."""
+        if self.experiment:
+            return self.experiment.setting.selection
+        with closing(Ledger(self.home.ledger)) as ledger:
+            name = self.name
+            index = next(
+                (i for i in self.home.indexes(name) if i.experiment == self.home.current(name)), None
+            )
+            experiment = current(self.home, ledger, name)
+            return index.selection if index else experiment.setting.selection if experiment else Selection()
+
+    def command(self, verb: str, *options: str) -> str:
+        """A command about this subject, as the user would type it."""
+        about = self.experiment.id[:12] if self.experiment else str(self.file)
+        ledger = (
+            ["--ledger", self.ledger]
+            if self.ledger and self.ledger != os.environ.get("ONCEVAL_LEDGER")
+            else []
+        )
+        return shlex.join(["onceval", verb, about, *options, *ledger])
+
+    @contextmanager
+    def evidence(self, whole: bool = True) -> Iterator[Evidence]:
+        """One snapshot, however a live run goes on."""
+        with closing(Ledger(self.home.ledger)) as ledger:
+            name = self.name
+            if whole:
+                require_whole(self.home, ledger, name)
+            with ledger.db.transaction("DEFERRED"):
+                ledger.refresh()
+                experiment = (
+                    ledger.experiments[self.experiment.id]
+                    if self.experiment
+                    else current(self.home, ledger, name)
+                )
+                if experiment is None:
+                    ledger.require_readable()
+                    raise Mistake(f"{self.file} has not been run yet. Run it: {self.command('run')}")
+                yield open_evidence(self.home, ledger, experiment)
+
+
+def homes(ledger: str | None) -> list[Home]:
+    """Where an id is looked for: here, up to two folders down, and in the folders above."""
+    here = Path.cwd()
+    if ledger:
+        return [Home(here, ledger)]
+    below = [
+        path.parent for pattern in (f"*/{FOLDER}", f"*/*/{FOLDER}") for path in sorted(here.glob(pattern))
+    ]
+    return [Home(folder) for folder in (here, *below, *here.parents) if os.path.isdir(folder / FOLDER)]
+
+
+def find(text: str | None, ledger: str | None) -> Subject:
+    path = Path(text or ".")
+    if os.path.isdir(path):
+        path = next((path / name for name in DEFAULTS if (path / name).is_file()), path / DEFAULTS[0])
+    if os.path.exists(path):
+        return Subject(path, Home(path.parent.resolve(), ledger), ledger)
+    if text and re.fullmatch("[0-9a-fA-F]{3,32}", text):
+        return _by_id(text, ledger)
+    near = suggest(path.name, [file.name for file in path.parent.glob("*.*")]) if text else ""
+    hint = near if near.startswith("Did") else "Name an eval file, or make one with `onceval init`."
+    raise Mistake(f"There is no file {path}. {hint}")
+
+
+def _by_id(prefix: str, ledger: str | None) -> Subject:
+    for home in homes(ledger):
+        with closing(Ledger(home.ledger)) as opened:
+            if experiment := by_prefix(opened, prefix):
+                file = (home.ledger.parent / experiment.setting.file).resolve()
+                # With --ledger, the indexes are beside the eval file and not here.
+                home = Home(file.parent, ledger) if ledger else home
+                return Subject(Path(os.path.relpath(file)), home, ledger, experiment)
+            if any(index.experiment.startswith(prefix.lower()) for index in home.indexes()):
+                require_whole(home, opened, None)
+    raise Mistake(
+        f"No eval file is named {prefix}, and no experiment's id begins so. `onceval list` has the ids."
+    )

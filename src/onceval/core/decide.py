@@ -1,0 +1,67 @@
+"""The two decision tables. Starting and resuming both come down to asking them what is next."""
+
+from enum import Enum
+from typing import NamedTuple
+
+from onceval.core.dispatch import Blame, Bundle, Fault, Finding
+from onceval.core.history import Call
+
+
+class Step(Enum):
+    DISPATCH = "dispatch"
+    FINISH = "finish from the stored outcome"
+    FAIL = "close the unpaid attempt"
+    BLOCK = "close as blocked"
+    RECONCILE = "reconcile"
+    NOTHING = "nothing"
+
+
+class Remedy(Enum):
+    ACCEPT = "accept the answer"
+    RESUME = "commit a recovery intent and go on"
+    RETRY = "dispatch again, as it is retry-safe"
+    REPAY = "dispatch again, out of repay_usd"
+    DOUBT = "close as in doubt"
+    MANUAL = "wait for an operator"
+
+
+class Policy(NamedTuple):
+    max_attempts: int
+    retry_safe: bool
+    # Set for an act with effects beyond its bill, which only its own policy or an operator may repeat.
+    max_recoveries: int | None = None
+
+
+def next_step(call: Call, reading: Bundle | Fault | None, policy: Policy) -> Step:
+    """`reading` is what the sender makes of the last attempt's outcome, while that attempt is open."""
+    if call.terminal:
+        return Step.NOTHING
+    if not call.attempts:
+        return Step.DISPATCH
+    if failure := call.attempts[-1].failure:
+        if failure.doubt:
+            return Step.RECONCILE
+        return Step.BLOCK if failure.final or call.spent >= policy.max_attempts else Step.DISPATCH
+    if isinstance(reading, Bundle):
+        return Step.FINISH
+    if reading is None or reading.blame is Blame.MAYBE_PAID:
+        return Step.RECONCILE
+    return Step.FAIL
+
+
+def remedy(call: Call, finding: Finding, policy: Policy, repay_covers: bool) -> Remedy:
+    """What follows from reconciling the call's last attempt, which has been closed as doubtful."""
+    attempt = call.attempts[-1]
+    if finding is Finding.TERMINAL:
+        return Remedy.ACCEPT
+    safe = finding is not Finding.AMBIGUOUS
+    if policy.max_recoveries is not None:
+        allowed = safe and policy.retry_safe and attempt.recoveries < policy.max_recoveries
+        return Remedy.RESUME if allowed else Remedy.MANUAL
+    if attempt.failure and attempt.failure.final:
+        return Remedy.DOUBT
+    if safe and attempt.recoveries < policy.max_attempts:
+        return Remedy.RESUME
+    if call.spent >= policy.max_attempts:
+        return Remedy.DOUBT
+    return Remedy.RETRY if policy.retry_safe else Remedy.REPAY if repay_covers else Remedy.DOUBT

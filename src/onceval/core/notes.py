@@ -1,0 +1,93 @@
+"""The records that belong to no trial."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from onceval.core.plan import Design, Draws
+from onceval.core.results import Cost
+
+Origin = Literal["run", "fresh", "redo"]
+
+
+class Selection(Struct, omit_defaults=True):
+    """What the command line changed about the eval file."""
+
+    limit: int | None = None
+    models: list[str] = []
+    samples: list[str] = []
+
+
+class Head(Struct):
+    """A point in one ledger's life."""
+
+    ledger: str
+    commit: int
+    hash: str
+
+
+class Index(Struct):
+    """What is kept of an experiment outside the ledger, so that a loss of the ledger shows."""
+
+    experiment: str
+    name: str
+    head: Head
+    targets: list[str]
+    graders: list[str]
+    design: str
+    draws: Draws
+    selection: Selection
+    counts: dict[str, int] | None = None
+    seal: str | None = None
+
+
+class _OfExperiment(Struct):
+    experiment: str
+    at: float
+
+
+class Plan(_OfExperiment, tag="plan"):
+    design: Design
+    draws: Draws
+    origin: Origin
+    parent: str | None
+    earlier: list[Cost]  # per arm: what earlier draws of its trials cost
+
+
+class Setting(_OfExperiment, tag="setting"):
+    """How an experiment is named and found. None of it is identity, and the newest holds."""
+
+    labels: list[str]
+    file: str  # relative to the ledger's folder
+    selection: Selection
+
+
+class Start(_OfExperiment, tag="start"):
+    command: str
+
+
+class Stop(_OfExperiment, tag="stop"):
+    reason: str
+    message: str
+
+
+class Seal(_OfExperiment, tag="seal"):
+    digest: str
+    counts: dict[str, int]
+
+
+class Loss(_OfExperiment, tag="loss"):
+    """The recovery observation: this index named evidence that the ledger does not hold."""
+
+    index: Index
+
+
+class Read(_OfExperiment, tag="read"):
+    """A function target read a project file."""
+
+    target: str
+    path: str
+    digest: str
+
+
+Note = Plan | Setting | Start | Stop | Seal | Loss | Read

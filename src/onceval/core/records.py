@@ -1,0 +1,97 @@
+"""The records of one trial, as stored.
+
+A trial is made of calls. The target's call has the slot "", and any other paid act (a judge's call) a
+slot of its own. Every call takes the same course: attempts, each opened by an Intent, then one Terminal.
+Records are stored as arrays, so a field may only be added at the end, with a default.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from onceval.core.dispatch import Finding, Raw
+from onceval.core.identity import canonical, digest, identify
+
+TARGET = ""
+INDETERMINATE = "indeterminate_after_dispatch"
+
+# Causes of a Failure that come from the engine and not from a sender.
+CANCELLED = "cancelled"
+ENGINE_DIED = "engine_died"
+LEDGER_LOST = "ledger_lost"
+ALIKE = "crashing_alike"
+
+Status = Literal["passed", "failed", "uncertain", "unscorable", "invalid"]
+Ending = Literal["answered", "in_doubt", "blocked", "invalid"]
+
+
+class _OfAttempt(Struct, array_like=True):
+    slot: str
+    attempt: int
+
+
+class Intent(_OfAttempt, tag=1):
+    """On disk before anything is sent."""
+
+    at: float
+    reserve: float | None  # the worst-case cost, held until the real one is known
+    repay: bool = False  # bought again out of `repay_usd`
+    presumed: bool = False  # stands for whatever a lost ledger may have held
+
+
+class Outcome(_OfAttempt, tag=2):
+    """On disk before anything is parsed."""
+
+    ms: float | None  # unknown for an outcome that was recovered
+    raw: Raw
+
+
+class Failure(_OfAttempt, tag=3):
+    """Ends an attempt that brought no observation."""
+
+    code: str
+    detail: str
+    doubt: bool  # it may have run, and been billed
+    spent: bool  # counts against `max_infra_attempts`; a fault of the whole run does not
+    usd: float | None = None
+    final: bool = False  # no new attempt may follow
+
+
+class Recovery(_OfAttempt, tag=4):
+    """Reopens an attempt on the word of someone who knows its fate."""
+
+    number: int
+    finding: Finding
+
+
+class Terminal(_OfAttempt, tag=5):
+    """Ends a call. The evidence of an answered one is its bundle, as JSON."""
+
+    ending: Ending
+    code: str = ""
+    evidence: bytes = b""
+    recovered: bool = False
+
+
+class Score(Struct, array_like=True, tag=6):
+    key: bytes  # the grader's fingerprint and the sample fields that it graded
+    generation: int
+    status: Status
+    value: float | None
+    reason: str
+    receipt: bytes
+
+
+Record = Intent | Outcome | Failure | Recovery | Terminal | Score
+
+
+def receipt(
+    bundle: bytes, key: bytes, generation: int, status: Status, value: float | None, reason: str
+) -> bytes:
+    """Binds a verdict to the bundle and the grader that it came from."""
+    return identify(digest(bundle), key, generation, status, value, reason)
+
+
+def doubt_document(attempt_id: str) -> bytes:
+    """The terminal evidence of an attempt in doubt."""
+    return canonical({"schema_version": 1, "attempt_id": attempt_id, "reason": INDETERMINATE})

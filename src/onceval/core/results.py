@@ -1,0 +1,95 @@
+"""From a trial's history to its one result."""
+
+from typing import Literal, get_args
+
+from msgspec import Struct, field
+
+from onceval.core.history import History
+from onceval.core.plan import Check
+from onceval.core.records import ENGINE_DIED, TARGET, Status
+
+Result = Literal["passed", "failed", "ungraded", "in_doubt", "blocked", "invalid", "pending"]
+RESULTS: tuple[Result, ...] = get_args(Result)
+HOLES = RESULTS[2:]
+
+
+class Cost(Struct, array_like=True):
+    """What is known to have been spent, and how many dispatches have no known cost."""
+
+    usd: float = 0.0
+    known: int = 0
+    unavailable: int = 0
+
+    def charge(self, usd: float | None) -> None:
+        if usd is None:
+            self.unavailable += 1
+        else:
+            self.usd += usd
+            self.known += 1
+
+    def add(self, other: "Cost") -> None:
+        self.usd += other.usd
+        self.known += other.known
+        self.unavailable += other.unavailable
+
+
+class Mark(Struct, array_like=True):
+    column: int
+    status: Status
+    value: float | None
+
+
+class Row(Struct, array_like=True):
+    """All that reports need of a trial. It is derived, and names the records that it came from."""
+
+    result: Result
+    code: str = ""
+    marks: list[Mark] = []
+    cost: Cost = field(default_factory=Cost)
+    judge_cost: Cost | None = None
+    tokens: tuple[int, int] | None = None
+    ms: float | None = None
+    length: int = 0
+    head: bytes = b""
+
+
+def costs(history: History) -> tuple[Cost, Cost | None]:
+    """The target's cost and the judges'."""
+    target, judges = Cost(), Cost()
+    for slot, call in history.calls.items():
+        for charge in call.charges():
+            (target if slot == TARGET else judges).charge(charge.usd)
+    return target, judges if judges.known or judges.unavailable else None
+
+
+def assess(history: History, checks: list[Check], live: bool = False) -> Row:
+    """`live` says that an engine is at work, so that an open intent is not yet in doubt."""
+    row = Row("pending", "", [], *costs(history), length=history.length, head=history.head)
+    call = history.target
+    if history.damage:
+        row.result, row.code = "invalid", "damaged"
+    elif bundle := call.bundle:
+        row.code, row.ms = bundle.code, bundle.ms
+        row.tokens = (bundle.usage.input, bundle.usage.output) if bundle.usage else None
+        row.result = "failed" if bundle.crashed else _graded(history, checks, row.marks)
+    elif call.terminal and call.terminal.ending != "answered":
+        row.result, row.code = call.terminal.ending, call.terminal.code
+    elif call.attempts and not live:
+        last = call.attempts[-1]
+        if last.failure.doubt if last.failure else not last.outcome:
+            row.result, row.code = "in_doubt", last.failure.code if last.failure else ENGINE_DIED
+    return row
+
+
+def _graded(history: History, checks: list[Check], marks: list[Mark]) -> Result:
+    result: Result = "passed"
+    for check in checks:
+        scores = history.scores.get(check.key)
+        if not scores:
+            marks.clear()
+            return "pending"
+        score = scores[-1]
+        marks.append(Mark(check.column, score.status, score.value))
+        if check.required and score.status != "passed" and result != "failed":
+            result = "failed" if score.status == "failed" else "ungraded"
+    return result

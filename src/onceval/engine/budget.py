@@ -1,0 +1,88 @@
+"""Dollar caps. An intent reserves its worst case; the real cost replaces that, and doubt keeps it."""
+
+import asyncio
+from dataclasses import dataclass
+
+from onceval.core.dispatch import Blame, Bundle, Fault
+from onceval.core.errors import Halt
+from onceval.core.history import History
+from onceval.core.records import TARGET
+from onceval.engine.control import Control
+from onceval.spec.evalfile import Budget
+
+SLACK = 1e-12  # for rounding in sums of floats
+
+
+@dataclass
+class Cap:
+    key: str
+    reason: str
+    limit: float
+    used: float = 0.0
+
+    def covers(self, usd: float) -> bool:
+        return usd == 0 or self.used + usd <= self.limit + SLACK
+
+
+def cost_of(reading: Bundle | Fault) -> float | None:
+    if isinstance(reading, Bundle):
+        return reading.usd
+    return None if reading.blame is Blame.MAYBE_PAID else 0.0
+
+
+class Purse:
+    def __init__(self, budget: Budget, control: Control) -> None:
+        total = [] if budget.usd is None else [Cap("usd", "budget_usd", budget.usd)]
+        judges = [] if budget.judge_usd is None else [Cap("judge_usd", "budget_judge_usd", budget.judge_usd)]
+        self._caps = {False: total, True: total + judges}  # by whether the call is a judge's
+        self._repay = Cap("repay_usd", "", budget.repay_usd)
+        self.limited = bool(total or judges or budget.repay_usd)
+        self._control = control
+        self._open = 0
+        self._released = asyncio.Event()
+        self._margin = 1.0  # grows if a provider ever bills more than the worst case
+
+    def count(self, history: History, worst_case: float | None) -> None:
+        """Takes in what a trial has already cost. `worst_case` stands for intents made with no price."""
+        for slot, call in history.calls.items():
+            for intent, usd in call.charges():
+                reserve = (worst_case or 0.0) if intent.reserve is None else intent.reserve
+                self._add(slot, reserve if usd is None else usd)
+                self._repay.used += reserve * intent.repay
+
+    def _add(self, slot: str, usd: float) -> None:
+        for cap in self._caps[slot != TARGET]:
+            cap.used += usd
+
+    async def reserve(self, slot: str, worst_case: float | None) -> float | None:
+        """Waits while calls in flight may yet make room. Raises Stopped when none can."""
+        caps = self._caps[slot != TARGET]
+        while True:
+            self._control.check()
+            usd = None if worst_case is None else worst_case * self._margin
+            short = next((cap for cap in caps if usd is None or not cap.covers(usd)), None)
+            if short is None:
+                self._add(slot, usd or 0.0)
+                self._open += 1
+                return usd
+            if self._open and usd is not None:
+                self._released.clear()
+                await self._released.wait()
+            else:
+                need = "an unknown sum" if usd is None else f"${usd:.6g}"
+                state = f"${short.used:.6g} of ${short.limit:g} is spent or in doubt, and the next call may cost {need}"
+                self._control.stop(Halt(short.reason, f"budget.{short.key}: {state}. Raise it to go on."))
+
+    def release(self, slot: str, reserved: float | None, usd: float | None) -> None:
+        if usd is not None:
+            self._add(slot, usd - (reserved or 0.0))
+            if reserved and usd > reserved:
+                self._margin *= usd / reserved
+        self._open -= 1
+        self._released.set()
+
+    def can_repay(self, worst_case: float | None) -> bool:
+        return bool(self._repay.limit) and worst_case is not None and self._repay.covers(worst_case)
+
+    def repay(self, worst_case: float | None) -> None:
+        self._repay.used += worst_case or 0.0

@@ -1,0 +1,25 @@
+"""Whether a run should stop, and why. Anyone may ask it to, from any thread or signal handler."""
+
+from collections.abc import Callable
+
+from onceval.core.errors import OncevalError
+
+
+class Stopped(Exception):
+    """The run is stopping, so this trial goes no further for now."""
+
+
+class Control:
+    def __init__(self) -> None:
+        self.cause: OncevalError | None = None  # once set, nothing new is sent
+        self.now = False  # what is under way is cancelled too
+        self.listener: Callable[[], object] = lambda: None
+
+    def stop(self, cause: OncevalError, now: bool = False) -> None:
+        self.cause = self.cause or cause
+        self.now |= now
+        self.listener()
+
+    def check(self) -> None:
+        if self.cause:
+            raise Stopped

@@ -1,0 +1,220 @@
+"""Takes every unsettled trial of an experiment through dispatch and grading.
+
+Each endpoint has a lane that reads the plan a page at a time, so memory stays flat and one slow endpoint
+holds up no other.
+"""
+
+import asyncio
+import traceback
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from time import time
+
+from onceval.core.errors import Damage, Halt, OncevalError
+from onceval.core.history import History
+from onceval.core.notes import Read
+from onceval.core.plan import Trial
+from onceval.core.records import ALIKE, TARGET
+from onceval.core.results import Cost, Row, assess
+from onceval.engine.control import Stopped
+from onceval.engine.dispatcher import Act, Dispatcher, Held
+from onceval.engine.grading import Grading
+from onceval.engine.losses import Losses
+from onceval.engine.opening import Opening
+from onceval.ledger.reader import Experiment, Ledger
+from onceval.ledger.sqlite import SALVAGE
+from onceval.spec.parts import NamedTarget
+
+BACKLOG = 2000  # records that may wait for a commit before new trials do
+
+
+@dataclass(slots=True)
+class Job:
+    trial: Trial
+    history: History
+    row: Row | None  # its stored result
+    act: Act | None = None
+
+
+class Scheduler:
+    def __init__(
+        self,
+        ledger: Ledger,
+        experiment: Experiment,
+        targets: list[NamedTarget],
+        grading: Grading,
+        losses: Losses,
+        answered: list[int],
+        reopen: bool,
+    ) -> None:
+        """`targets` has one per arm, or none: then no target can be called, and only answers are graded."""
+        self.counts: Counter[str] = Counter()
+        self.cost = Cost()
+        self.done_now = 0
+        self._ledger, self._experiment, self._design = ledger, experiment, experiment.design
+        self._targets, self._grading, self._losses, self._reopen = targets, grading, losses, reopen
+        self._dispatcher: Dispatcher = grading.dispatcher
+        self._journal, self._control = self._dispatcher.journal, self._dispatcher.control
+        self._workers: list[asyncio.Task[None]] = []
+        self._alone = asyncio.Lock()
+        proven = {named.fingerprint for named, count in zip(targets, answered, strict=False) if count}
+        self._openings = {
+            named.fingerprint: Opening[Job](
+                named.label, self._dispatcher.pacing.endpoint(named.target), named.fingerprint in proven
+            )
+            for named in targets
+        }
+        for _, _, row in ledger.results(experiment):
+            self._count(row, 1)
+
+    def _count(self, row: Row, sign: int) -> None:
+        self.counts[row.result] += sign
+        self.cost.usd += sign * (row.cost.usd + (row.judge_cost.usd if row.judge_cost else 0))
+        self.cost.known += sign * row.cost.known
+        self.cost.unavailable += sign * row.cost.unavailable
+
+    async def run(self) -> None:
+        lanes: dict[str, set[int]] = {}
+        for arm in range(len(self._design.arms)):
+            lanes.setdefault(self._targets[arm].target.endpoint if self._targets else "", set()).add(arm)
+        await self._work_through([self._jobs(arms) for arms in lanes.values()])
+        for opening in self._openings.values():
+            if opening.verdict():
+                for job in opening.held:
+                    assert job.act
+                    self._dispatcher.void(job.act)
+            elif not self._control.cause or opening.over:
+                opening.end()
+                await self._work_through([iter(opening.held)], even_if_stopping=True)
+
+    def tick(self) -> None:
+        for opening in self._openings.values():
+            if not self._control.cause and (halt := opening.verdict()):
+                self._control.stop(halt)
+
+    def cancel(self) -> None:
+        for worker in self._workers:
+            if not worker.cancelling():
+                worker.cancel()
+
+    async def _work_through(
+        self, lanes: Iterable[Iterator[Job | None]], even_if_stopping: bool = False
+    ) -> None:
+        # More workers than places, so that those who wait for a commit or a retry leave none idle.
+        width = min(2 * self._dispatcher.pacing.concurrency + 8, self._design.trials)
+        self._workers = [
+            asyncio.create_task(self._work(jobs, even_if_stopping)) for jobs in lanes for _ in range(width)
+        ]
+        await asyncio.wait(self._workers)
+
+    def _jobs(self, arms: set[int]) -> Iterator[Job | None]:
+        """None marks a page's end, where a worker lets the others run."""
+        last = []
+        for page in self._ledger.trials(self._experiment):
+            wanted = [(trial, row) for trial, row in page if trial.slot.arm in arms and self._wanted(row)]
+            stored = self._ledger.stored([trial.number for trial, _ in wanted])
+            for trial, row in wanted:
+                job = Job(
+                    trial, self._ledger.history(trial.number, trial.id, stored.get(trial.number, ())), row
+                )
+                attempts = job.history.target.attempts
+                if attempts and (failure := attempts[-1].failure) and failure.code == ALIKE:
+                    last.append(job)
+                else:
+                    yield job
+            yield None
+        yield from last
+
+    def _wanted(self, row: Row | None) -> bool:
+        return row is None or self._grading.again or (self._reopen and row.result == "in_doubt")
+
+    async def _work(self, jobs: Iterator[Job | None], even_if_stopping: bool) -> None:
+        try:
+            while even_if_stopping or not self._control.cause:
+                if (job := next(jobs, False)) is False:
+                    return
+                if not isinstance(job, Job):
+                    await asyncio.sleep(0)
+                    continue
+                with suppress(Stopped):
+                    await self._drive(job)
+                if self._journal.backlog > BACKLOG:
+                    await self._journal.synced()
+        except OncevalError as error:
+            self._control.stop(error)
+        except Exception:
+            self._control.stop(
+                Halt("bug", f"onceval met a bug of its own. Please report it:\n{traceback.format_exc()}")
+            )
+
+    async def _drive(self, job: Job) -> None:
+        trial, history = job.trial, job.history
+        if history.damage:
+            raise Damage(f"Trial {history.id.hex()[:12]} is damaged: {history.damage}. {SALVAGE}")
+        if self._targets and not history.target.bundle and not await self._observe(job):
+            return
+        if not history.target.terminal:
+            return
+        if job.row and history.target.bundle:
+            # A crash from here on must leave the trial to be looked at again.
+            self._journal.batch.settle(self._experiment.number, trial.slot, None)
+        await self._grading.grade(history, trial.slot.case, lambda grader: self._lost_at(job, grader))
+        row = assess(history, trial.slot.case.checks)
+        self._journal.batch.settle(self._experiment.number, trial.slot, row)
+        if job.row:
+            self._count(job.row, -1)
+        self._count(row, 1)
+        self.done_now += 1
+
+    async def _observe(self, job: Job) -> bool:
+        slot, call = job.trial.slot, job.history.target
+        named = self._targets[slot.arm]
+        target, opening = named.target, self._openings[named.fingerprint]
+        job.act = act = job.act or Act(
+            job.history,
+            TARGET,
+            target,
+            target.request(slot.case.prompts[self._design.arms[slot.arm].prompt], slot.case.sample),
+            self._lost_at(job),
+            lambda: self._check_sources(named),
+            (lambda: self._note_reads(named)) if target.reads else None,
+            opening.holds,
+        )
+        if self._reopen and call.terminal and call.terminal.ending == "in_doubt":
+            await self._dispatcher.reopen(act)
+        # Any of the calls that were running when the engine died may have killed it, so they go one by one.
+        suspect = target.in_process and bool(call.attempts)
+        try:
+            async with self._alone if suspect else nullcontext():
+                await self._dispatcher.settle(act)
+        except Held:
+            opening.keep(job, slot.case.id)
+            return False
+        return True
+
+    def _lost_at(self, job: Job, grader: str | None = None) -> float | None:
+        if not self._losses:
+            return None
+        at, attempts = (
+            self._losses.when(self._design, job.trial.slot, job.trial.draw, grader),
+            job.history.target.attempts,
+        )
+        # An answer that was bought after the loss cannot have been judged before it.
+        newer = (
+            grader and at and attempts and attempts[-1].intent.at > at and not attempts[-1].intent.presumed
+        )
+        return None if newer else at
+
+    def _check_sources(self, named: NamedTarget) -> None:
+        if path := named.target.changed():
+            message = f"{path} changed during the run, and {named.label} depends on it."
+            self._control.stop(
+                Halt("source_changed", f"{message} Put it back to resume, or run with --yes to start over.")
+            )
+
+    def _note_reads(self, named: NamedTarget) -> None:
+        news = named.target.reads.news if named.target.reads else []
+        while news:
+            self._journal.batch.note(Read(self._experiment.id, time(), named.fingerprint, *news.pop(0)))

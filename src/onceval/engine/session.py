@@ -1,0 +1,202 @@
+"""A whole `run`, `redo` or `recover`: plan, take the lock, check, work, report."""
+
+import asyncio
+import os
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import msgspec
+
+from onceval.analysis.evidence import Evidence
+from onceval.analysis.report import Report, report
+from onceval.core.dispatch import Sender
+from onceval.core.errors import Halt, Mistake, Mistakes
+from onceval.core.notes import Loss, Plan, Setting
+from onceval.engine.clock import AwakeLoop
+from onceval.engine.control import Control
+from onceval.engine.events import Emit, Notice, Preview, Progress
+from onceval.engine.proposal import Proposal, Request
+from onceval.engine.work import Work, index_of
+from onceval.ledger.home import Home
+from onceval.ledger.lock import Lock, Owner
+from onceval.ledger.reader import Ledger
+from onceval.ledger.writer import Batch, Writer
+from onceval.spec.evalfile import Eval, load
+from onceval.spec.planner import Draft, draft
+
+
+def preview(request: Request, evaluation: Eval) -> dict[str, Any]:
+    """What `run` would do. It takes no lock, and writes and sends nothing."""
+    drafted, home = draft(evaluation), Home(evaluation.project.folder, request.ledger)
+    with closing(Ledger(home.ledger)) as ledger:
+        proposal = Proposal(msgspec.structs.replace(request, yes=True), evaluation, drafted, home, ledger)
+        proposal.check()
+        return proposal.preview()
+
+
+def prepare(request: Request) -> Eval:
+    return load(request.file, request.selection, with_targets=request.command != "regrade")
+
+
+def execute(request: Request, evaluation: Eval, control: Control, emit: Emit) -> Report:
+    drafted = draft(evaluation)
+    with asyncio.Runner(loop_factory=AwakeLoop) as runner:
+        return runner.run(Session(request, evaluation, drafted, control, emit).run())
+
+
+class Session:
+    def __init__(
+        self, request: Request, evaluation: Eval, drafted: Draft, control: Control, emit: Emit
+    ) -> None:
+        self._request, self._eval, self._draft = request, evaluation, drafted
+        self._control, self._emit = control, emit
+        self._name = drafted.design.name
+        self._home = Home(evaluation.project.folder, request.ledger)
+        self._lock = self._home.lock(self._name)
+        self._next_look = 0.0
+
+    async def run(self) -> Report:
+        shared = self._home.ledger_lock()
+        try:
+            with _disk(self._home):
+                self._home.create()
+                await self._take(shared, shared=True)
+                await self._take(self._lock)
+                self._lock.stamp(self._request.command)
+                with (
+                    closing(Writer(self._home.ledger)) as writer,
+                    closing(Ledger(self._home.ledger)) as ledger,
+                ):
+                    return await self._owned(
+                        Proposal(self._request, self._eval, self._draft, self._home, ledger), writer
+                    )
+        finally:
+            self._lock.release()
+            shared.release()
+
+    async def _take(self, lock: Lock, shared: bool = False) -> None:
+        """Waits for the owner, and shows its progress meanwhile."""
+        seen: Owner | None = None
+        asked_before = lock.asked_to_stop()
+        while True:
+            if self._control.cause:
+                raise self._control.cause
+            if seen and not asked_before and lock.asked_to_stop():
+                raise Halt("requested", "`onceval stop` stopped the run that this one was waiting for.")
+            if lock.acquire(shared):
+                break
+            if (owner := lock.owner()) and owner.pid:
+                if seen is None:
+                    self._emit(
+                        Notice(
+                            f"{self._name} is being run by process {owner.pid} on {owner.host}. Following it."
+                        )
+                    )
+                seen = owner
+                self._follow(owner)
+            await asyncio.sleep(0.25)
+        # The same request made twice at once is one request, and must not draw twice.
+        if seen and seen.type == self._request.command and seen.type in ("fresh", "redo"):
+            self._request = msgspec.structs.replace(self._request, command="run")
+
+    def _follow(self, owner: Owner) -> None:
+        if owner.experiment and time.monotonic() >= self._next_look:
+            start = time.monotonic()
+            with closing(Ledger(self._home.ledger)) as ledger:
+                if experiment := ledger.experiments.get(owner.experiment):
+                    counts, usd = Counter[str](), 0.0
+                    for _, _, row in ledger.results(experiment):
+                        counts[row.result] += 1
+                        usd += row.cost.usd
+                    self._emit(Progress(experiment.design.trials, dict(counts), usd or None))
+            self._next_look = start + 10 * (time.monotonic() - start)
+
+    async def _owned(self, proposal: Proposal, writer: Writer) -> Report:
+        home, ledger, command = self._home, proposal.ledger, self._request.command
+        self._emit(Preview(proposal.preview()))
+        proposal.check()
+        before = proposal.existing and report(Evidence(home, ledger, proposal.existing))
+        if before and before["damage"]:
+            return before
+        again = command == "regrade" or (command == "recover" and before and before["counts"]["in_doubt"])
+        if proposal.finished and not again:
+            renamed = self._record(proposal, writer)
+            assert before and proposal.existing
+            if not any(index.seal == before["seal"] for index in home.indexes(self._name)):
+                home.write_index(index_of(proposal.existing, ledger.head()))
+            return report(Evidence(home, ledger, proposal.existing), audit=False) if renamed else before
+        senders = self._senders(proposal)
+        try:
+            await self._preflight(senders)
+            self._record(proposal, writer)
+            self._lock.stamp(command, proposal.id)
+            with home.ballast(self._name) as ballast:
+                await Work(proposal, writer, self._lock, ballast, self._control, self._emit).run()
+        finally:
+            for sender in {*senders, *(named.target for named in self._eval.targets)}:
+                await sender.close()
+        return report(Evidence(home, ledger, ledger.experiments[proposal.id]), audit=False)
+
+    def _senders(self, proposal: Proposal) -> dict[Sender, str]:
+        """Those that may be sent something, each with its place in the eval file."""
+        arms = zip(self._eval.arms, proposal.survey.arms, strict=False)
+        targets: dict[Sender, str] = {named.target: named.where for (named, _), arm in arms if arm.to_send}
+        return targets | {
+            sender: named.where for named in self._eval.graders.listed for sender in named.grader.senders
+        }
+
+    async def _preflight(self, senders: dict[Sender, str]) -> None:
+        mistakes = Mistakes()
+        outcomes = await asyncio.gather(*(sender.preflight() for sender in senders), return_exceptions=True)
+        for where, outcome in zip(senders.values(), outcomes, strict=True):
+            if isinstance(outcome, Mistake):
+                mistakes.add(where, outcome)
+            elif outcome:
+                raise outcome
+        mistakes.check()
+        if self._control.cause:
+            raise self._control.cause
+
+    def _record(self, proposal: Proposal, writer: Writer) -> bool:
+        """Stores whatever of the plan, its setting and the ledger's losses is new. True if anything was."""
+        now, survey, batch = time.time(), proposal.survey, Batch()
+        file = os.path.relpath(
+            self._eval.path.parent.resolve() / self._eval.path.name, self._home.ledger.parent
+        )
+        setting = Setting(proposal.id, now, proposal.labels, file, self._request.selection)
+        for index in proposal.unobserved:
+            batch.note(Loss(index.experiment, now, index))
+        known = proposal.existing and proposal.existing.setting
+        if known and (known.labels, known.file) != (setting.labels, setting.file):
+            batch.note(setting)
+        if batch:
+            writer.commit(batch)
+        if not proposal.existing:
+            parent = self._request.experiment or (proposal.previous.id if proposal.previous else None)
+            plan = Plan(
+                proposal.id,
+                now,
+                proposal.design,
+                survey.draws,
+                survey.origin,
+                parent,
+                [a.earlier for a in survey.arms],
+            )
+            writer.register(plan, setting, self._draft.pages())
+        proposal.ledger.refresh()
+        self._home.make_current(self._name, proposal.id)
+        return bool(batch)
+
+
+@contextmanager
+def _disk(home: Home) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        advice = "Check the disk's free space and the folder's permissions."
+        raise Halt(
+            "disk", f"Cannot write {error.filename or home.folder}: {error.strerror}. {advice}"
+        ) from error

@@ -1,0 +1,125 @@
+"""Holds a draft against the ledger: each trial's draw, what is reused, and what the rest may cost."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from onceval.core.dispatch import Bundle
+from onceval.core.errors import Mistakes
+from onceval.core.history import History
+from onceval.core.identity import trial_id
+from onceval.core.notes import Origin
+from onceval.core.plan import Draws, Slot, experiment_id, pack_draws, slots, unpack_draws
+from onceval.core.results import Cost, assess, costs
+from onceval.engine.losses import Losses
+from onceval.ledger.codec import ANSWERED
+from onceval.ledger.reader import Draw, Ledger
+from onceval.spec.evalfile import Eval
+from onceval.spec.planner import Draft
+
+
+@dataclass
+class ArmSurvey:
+    reused: int = 0  # answered already
+    holes: int = 0  # closed with no answer, and left so
+    to_run: int = 0
+    to_send: int = 0  # of those, the ones that need the target
+    redrawn: int = 0
+    billed: int = 0  # of the redrawn, those whose last draw may have been billed
+    estimate: float | None = 0.0
+    earlier: Cost = field(default_factory=Cost)
+
+
+class Survey:
+    def __init__(
+        self, evaluation: Eval, draft: Draft, ledger: Ledger, losses: Losses, origin: Origin
+    ) -> None:
+        self.design = draft.design
+        self.origin = origin
+        self.arms = [ArmSurvey() for _ in self.design.arms]
+        self.unbounded = Mistakes()
+        self._eval, self._ledger, self._losses = evaluation, ledger, losses
+        self._targets = [named for named, _ in evaluation.arms]
+        self._answers: list[int] = []  # the lowest and highest seq of a reused answer
+        self._capped = evaluation.budget.usd is not None or evaluation.budget.repay_usd > 0
+        self.draws: Draws = pack_draws(self._draws(draft))
+        self.experiment = experiment_id(self.design, self.draws)
+
+    @property
+    def reused_between(self) -> list[float]:
+        return [self._ledger.time_of(seq) for seq in self._answers]
+
+    def _draws(self, draft: Draft) -> Iterator[int]:
+        lost = [unpack_draws(index.draws) for index in self._losses.draws_of(self.design)]
+        known = bool(self._ledger.of(self.design.name))
+        for page in slots(self.design, draft.pages()):
+            for slot, draws in zip(
+                page, self._ledger.draws(page) if known else [[]] * len(page), strict=True
+            ):
+                yield self._draw(slot, draws, max(map(next, lost)) if lost else 0)
+
+    def _draw(self, slot: Slot, draws: list[Draw], lost_draw: int) -> int:
+        arm = self.arms[slot.arm]
+        draw = max(draws[-1].draw, lost_draw) if draws else lost_draw
+        top = draws[-1] if draws and draws[-1].draw == draw else None
+        answered = top is not None and top.stage == ANSWERED
+        history = self._history(slot, top) if top and top.stage is not None and not answered else None
+        lost = self._losses.top_draw(self.design, slot) if self._losses else None
+        if self.origin == "fresh":
+            again = top is not None or lost is not None
+        elif again := self.origin == "redo" and not answered:
+            maybe_lost = lost is not None and draw <= lost
+            again = assess(history, []).result != "pending" if history else maybe_lost
+            arm.billed += again and (history is None or _maybe_billed(history))
+        if again:
+            arm.redrawn += 1
+            draw = max(draw, lost or 0) + 1
+        for earlier in draws:
+            if earlier.draw < draw and earlier.stage is not None:
+                arm.earlier.add(costs(self._history(slot, earlier))[0])
+        if top and answered and not again:
+            arm.reused += 1
+            if top.seq:
+                self._answers = [min([top.seq, *self._answers]), max([top.seq, *self._answers])]
+        elif history and history.target.terminal and not again:
+            arm.holes += 1
+        else:
+            arm.to_run += 1
+            if again or not (history and self._needs_no_send(slot, history)):
+                self._price(slot, arm)
+        return draw
+
+    def _history(self, slot: Slot, draw: Draw) -> History:
+        return self._ledger.history(draw.number, trial_id(slot.key, slot.repeat, draw.draw))
+
+    def _needs_no_send(self, slot: Slot, history: History) -> bool:
+        """It has a stored answer, or is in doubt for good."""
+        if not self._targets or history.damage or not history.target.attempts:
+            return False
+        last, target = history.target.attempts[-1], self._targets[slot.arm].target
+        if last.outcome and not last.failure:
+            return isinstance(target.read(last.outcome.raw, last.intent.at), Bundle)
+        doubt = last.failure.doubt if last.failure else True
+        return doubt and not (target.retry_safe or self._eval.budget.repay_usd)
+
+    def _price(self, slot: Slot, arm: ArmSurvey) -> None:
+        if not self._targets:
+            return
+        arm.to_send += 1
+        if arm.estimate is None and not self._capped:
+            return
+        named = self._targets[slot.arm]
+        request: Any = named.target.request(
+            slot.case.prompts[self.design.arms[slot.arm].prompt], slot.case.sample
+        )
+        if arm.estimate is not None:
+            estimate = named.target.estimate(request)
+            arm.estimate = None if estimate is None else arm.estimate + estimate
+        if self._capped and named.target.worst_case(request) is None:
+            why = f"the budget cannot be enforced for {named.label}: {named.target.why_unbounded}"
+            self.unbounded.add(named.where, why)
+
+
+def _maybe_billed(history: History) -> bool:
+    invalid = history.damage or (history.target.terminal and history.target.terminal.ending == "invalid")
+    return bool(invalid) or any(charge.usd != 0 for charge in history.target.charges())

@@ -1,0 +1,175 @@
+"""One stretch of work on an experiment: from the start note to the seal, or to the stop."""
+
+import asyncio
+import time
+from collections import deque
+from contextlib import closing, suppress
+from pathlib import Path
+
+from onceval.core.errors import Halt
+from onceval.core.identity import identify
+from onceval.core.notes import Head, Index, Note, Seal, Start, Stop
+from onceval.core.options import seconds
+from onceval.core.plan import slots
+from onceval.core.results import RESULTS
+from onceval.engine.budget import Purse
+from onceval.engine.control import Control
+from onceval.engine.dispatcher import Dispatcher
+from onceval.engine.events import Emit, Notice, Progress, Started
+from onceval.engine.grading import Grading
+from onceval.engine.losses import Losses
+from onceval.engine.pacing import Pacing
+from onceval.engine.proposal import Proposal
+from onceval.engine.scheduler import Scheduler
+from onceval.ledger.journal import Journal
+from onceval.ledger.lock import Lock
+from onceval.ledger.reader import Experiment
+from onceval.ledger.writer import Writer
+
+TICK = 0.1
+INDEX_EVERY = 2.0  # seconds; a ledger that is rolled back by less than this, after a crash, does not show
+
+
+def index_of(experiment: Experiment, head: Head) -> Index:
+    design, seal = experiment.design, experiment.seal
+    return Index(
+        experiment.id,
+        design.name,
+        head,
+        [arm.target for arm in design.arms],
+        [column.fingerprint for column in design.columns],
+        identify(design).hex(),
+        experiment.plan.draws,
+        experiment.setting.selection,
+        seal.counts if seal else None,
+        seal.digest if seal else None,
+    )
+
+
+class Work:
+    def __init__(
+        self, proposal: Proposal, writer: Writer, lock: Lock, ballast: Path, control: Control, emit: Emit
+    ) -> None:
+        evaluation, request, ledger = proposal.eval, proposal.request, proposal.ledger
+        settings = evaluation.settings
+        self._proposal, self._writer, self._lock, self._ballast = proposal, writer, lock, ballast
+        self._control, self._emit = control, emit
+        self._loop = asyncio.get_running_loop()
+        self._experiment = ledger.experiments[proposal.id]
+        self._journal = Journal(writer, self._disk_trouble)
+        self._pacing = Pacing(
+            request.concurrency or settings.concurrency, seconds(settings.outage_patience), control
+        )
+        self._purse = Purse(evaluation.budget, control)
+        self._dispatcher = Dispatcher(
+            self._journal,
+            self._pacing,
+            self._purse,
+            control,
+            evaluation.project.secrets,
+            settings.max_infra_attempts,
+        )
+        regrade = request.command == "regrade"
+        self._scheduler = Scheduler(
+            ledger,
+            self._experiment,
+            [named for named, _ in evaluation.arms],
+            Grading(evaluation.graders, self._dispatcher, again=regrade, repay=regrade and request.yes),
+            Losses(ledger, proposal.design.name),
+            [arm.reused for arm in proposal.survey.arms],
+            reopen=request.command == "recover",
+        )
+        self._pace: deque[tuple[float, int]] = deque(maxlen=300)
+
+    async def run(self) -> None:
+        with closing(self._journal), closing(self._pacing):
+            self._count_spending()
+            await self._note(Start(self._experiment.id, time.time(), self._proposal.request.command))
+            self._emit(Started(self._experiment.id))
+            self._control.listener = lambda: self._loop.call_soon_threadsafe(self._stopping)
+            watcher = asyncio.create_task(self._watch())
+            try:
+                await self._scheduler.run()
+                await self._journal.synced()
+            finally:
+                self._control.listener = lambda: None
+                watcher.cancel()
+            await self._note(self._ending())
+
+    def _count_spending(self) -> None:
+        """A cap covers all of the plan's trials, over restarts and draws."""
+        if not self._purse.limited:
+            return
+        ledger, design, arms = self._proposal.ledger, self._experiment.design, self._proposal.eval.arms
+        for page in slots(design, ledger.pages(design)):
+            for trial, history in ledger.every_draw(page):
+                worst_case, slot = None, trial.slot
+                if arms and any(attempt.intent.reserve is None for attempt in history.target.attempts):
+                    named, prompt = arms[slot.arm]
+                    worst_case = named.target.worst_case(
+                        named.target.request(slot.case.prompts[prompt], slot.case.sample)
+                    )
+                self._purse.count(history, worst_case)
+
+    async def _note(self, note: Note) -> None:
+        self._journal.batch.note(note)
+        await self._journal.synced()
+        self._proposal.ledger.refresh()
+        self._write_index()
+
+    def _write_index(self) -> None:
+        self._proposal.home.write_index(index_of(self._experiment, self._writer.head))
+
+    def _ending(self) -> Seal | Stop:
+        experiment, cause, ledger = self._experiment, self._control.cause, self._proposal.ledger
+        if ledger.settled(experiment) == experiment.design.trials:
+            counts: dict[str, int] = {result: self._scheduler.counts[result] for result in RESULTS}
+            return Seal(experiment.id, time.time(), ledger.seal(experiment, counts), counts)
+        message = self._dispatcher.secrets.clean(str(cause or "Some trials have no answer yet."))
+        return Stop(
+            experiment.id, time.time(), getattr(cause, "reason", "damage") if cause else "unanswered", message
+        )
+
+    def _stopping(self) -> None:
+        self._dispatcher.wake()
+        if self._control.now:
+            self._scheduler.cancel()
+
+    def _disk_trouble(self, trouble: Halt) -> None:
+        self._ballast.unlink(missing_ok=True)
+        if not self._control.cause:
+            self._emit(Notice(f"{trouble} Answers are held in memory for a short while."))
+        self._control.stop(trouble)
+
+    async def _watch(self) -> None:
+        wall_clock = self._proposal.eval.budget.wall_clock
+        indexed = self._loop.time()
+        if wall_clock is not None:
+            halt = Halt(
+                "wall_clock", f"budget.wall_clock: the {seconds(wall_clock):g} s of this run are over."
+            )
+            self._loop.call_later(seconds(wall_clock), self._control.stop, halt)
+        while True:
+            self._emit(self._progress())
+            await asyncio.sleep(TICK)
+            self._pacing.admit()
+            self._scheduler.tick()
+            if urgency := self._lock.asked_to_stop():
+                self._control.stop(Halt("requested", "`onceval stop` asked for it."), now=urgency == "now")
+            if self._loop.time() > indexed + INDEX_EVERY:
+                indexed = self._loop.time()
+                with suppress(OSError):  # a full disk is met by the journal
+                    self._write_index()
+
+    def _progress(self) -> Progress:
+        scheduler, planned = self._scheduler, self._experiment.design.trials
+        self._pace.append((self._loop.time(), scheduler.done_now))
+        (then, before), (now, done) = self._pace[0], self._pace[-1]
+        left = (
+            (planned - scheduler.counts.total()) * (now - then) / (done - before) if done > before else None
+        )
+        usd = scheduler.cost.usd if scheduler.cost.known else None
+        stopping = self._control.cause is not None
+        return Progress(
+            planned, dict(scheduler.counts), usd, self._pacing.active, left, self._pacing.trouble, stopping
+        )

@@ -1,0 +1,29 @@
+"""Every trial as JSON, streamed."""
+
+from typing import IO
+
+import msgspec
+
+from onceval.analysis.evidence import Evidence
+from onceval.analysis.trials import select
+
+_encode = msgspec.json.Encoder().encode
+
+
+def _line(trial: object) -> bytes:
+    """Some readers break lines at these too, and JSON lets them stand unescaped."""
+    data = _encode(trial)
+    for character in () if data.isascii() else "\x85\u2028\u2029":
+        data = data.replace(character.encode(), b"\\u%04x" % ord(character))
+    return data
+
+
+def write_lines(evidence: Evidence, file: IO[bytes]) -> None:
+    for trial in select(evidence):
+        file.write(_line(trial) + b"\n")
+
+
+def write_array(evidence: Evidence, file: IO[bytes]) -> None:
+    for index, trial in enumerate(select(evidence)):
+        file.write((b",\n" if index else b"[") + _line(trial))
+    file.write(b"]\n")

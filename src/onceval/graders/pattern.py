@@ -1,0 +1,68 @@
+"""Searches the output for a regular expression."""
+
+from typing import Any
+
+import regex
+
+from onceval.core.dispatch import Bundle
+from onceval.core.identity import as_text
+from onceval.core.options import Options, Project
+from onceval.graders.base import AgainstExpected, Ask, Grader, Ungradable, Verdict, brief, verdict
+from onceval.graders.text import alternatives, normal
+
+TIME_LIMIT = 2  # seconds; some patterns would backtrack for years on a long answer
+
+
+class PatternOptions(Options, kw_only=True):
+    pattern: str | None = None
+    ignore_case: bool = False
+    negate: bool = False
+    compare: bool = False
+
+    def __post_init__(self) -> None:
+        if self.compare and (self.negate or not self.pattern):
+            raise ValueError("`compare` needs a `pattern`, and does not go with `negate`")
+
+
+class Pattern(AgainstExpected):
+    """With no `pattern`, each row's `expected` is one. With `compare`, the last match must equal `expected`."""
+
+    Options = PatternOptions
+    shorthand = "pattern"
+
+    def __init__(self, options: PatternOptions, project: Project) -> None:
+        Grader.__init__(self, options, project)
+        self._value = None
+        if options.pattern is not None:
+            self._compile(options.pattern)
+
+    def _compile(self, pattern: str) -> regex.Pattern[str]:
+        try:
+            return regex.compile(pattern, regex.IGNORECASE if self.options.ignore_case else 0)
+        except regex.error as error:
+            raise ValueError(f"{brief(pattern)} is not a regular expression: {error}") from None
+
+    def reference(self, sample: dict[str, Any]) -> Any:
+        if self.options.pattern is None:
+            return self._compile(as_text(super().reference(sample))).pattern
+        return super().reference(sample) if self.options.compare else None
+
+    async def grade(self, bundle: Bundle, reference: Any, ask: Ask) -> Verdict:
+        options, output = self.options, as_text(bundle.output)
+        pattern = self._compile(reference if options.pattern is None else options.pattern)
+        try:
+            if not options.compare:
+                found = pattern.search(output, timeout=TIME_LIMIT) is not None
+                return verdict(
+                    found != options.negate, f"{'matches' if found else 'does not match'} the pattern"
+                )
+            matches = [
+                match[min(1, pattern.groups)] or "" for match in pattern.finditer(output, timeout=TIME_LIMIT)
+            ]
+        except TimeoutError:
+            raise Ungradable(f"timeout: the pattern took over {TIME_LIMIT} s on this answer") from None
+        if not matches:
+            return verdict(False, "does not match the pattern")
+        answers = [normal(answer, options.ignore_case) for answer in alternatives(reference)]
+        right = normal(matches[-1], options.ignore_case) in answers
+        return verdict(right, f"found {brief(matches[-1])}, expected {brief(reference)}")

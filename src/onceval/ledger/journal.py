@@ -1,0 +1,76 @@
+"""Group commit: whatever is appended while one batch is being synced goes into the next.
+
+Batches reach the disk in order, so a record that is durable vouches for all appended before it.
+"""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from onceval.core.errors import Halt
+from onceval.ledger.writer import Batch, Writer
+
+PATIENCE = 20  # seconds for which answers are held in memory while the disk refuses them
+
+
+class Journal:
+    def __init__(self, writer: Writer, on_trouble: Callable[[Halt], None]) -> None:
+        self._writer = writer
+        self._on_trouble = on_trouble
+        self._loop = asyncio.get_running_loop()
+        self._thread = ThreadPoolExecutor(1, "ledger")  # its own, so that no target can keep it waiting
+        self._batch = Batch()
+        self._waiters: list[asyncio.Future[None]] = []
+        self._flusher: asyncio.Task[None] | None = None
+        self._broken: Exception | None = None
+
+    @property
+    def batch(self) -> Batch:
+        """The batch to add to. Additions with no `await` between them are committed together."""
+        if self._broken:
+            raise self._broken
+        self._flusher = self._flusher or self._loop.create_task(self._flush())
+        return self._batch
+
+    @property
+    def backlog(self) -> int:
+        return len(self._batch.records) + len(self._batch.results) + 64 * len(self._batch.objects)
+
+    def synced(self) -> asyncio.Future[None]:
+        """Resolves once all that was added so far is on disk."""
+        _ = self.batch
+        self._waiters.append(waiter := self._loop.create_future())
+        return waiter
+
+    async def _flush(self) -> None:
+        while self._batch or self._waiters:
+            batch, self._batch = self._batch, Batch()
+            waiters, self._waiters = self._waiters, []
+            try:
+                if batch:
+                    await self._commit(batch)
+            except Exception as error:
+                # Later records build on the ones that failed, so none of them may be written.
+                self._broken = error
+                for waiter in waiters + self._waiters:
+                    if not waiter.done():
+                        waiter.set_exception(error)
+                return
+            for waiter in waiters:
+                if not waiter.done():
+                    waiter.set_result(None)
+        self._flusher = None
+
+    async def _commit(self, batch: Batch) -> None:
+        for tries_left in range(PATIENCE * 2, -1, -1):
+            try:
+                await self._loop.run_in_executor(self._thread, self._writer.commit, batch)
+                return
+            except Halt as trouble:
+                if not tries_left:
+                    raise
+                self._on_trouble(trouble)
+                await asyncio.sleep(0.5)
+
+    def close(self) -> None:
+        self._thread.shutdown()

@@ -1,0 +1,128 @@
+"""The ledger's database: opening it safely, and turning its errors into ours."""
+
+import os
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import apsw
+
+from onceval.core.errors import Damage, Halt, Mistake, OncevalError
+
+FORMAT = 1
+APPLICATION = int.from_bytes(b"once")
+EVIDENCE = ("ledger", "trials", "records", "commits", "objects")
+SALVAGE = "`onceval doctor` lists the damage, and `onceval recover --salvage` keeps all that is whole."
+BATCH = 128
+
+_UNWRITABLE = (apsw.FullError, apsw.IOError, apsw.ReadOnlyError, apsw.CantOpenError, apsw.BusyError)
+
+
+class Database:
+    def __init__(self, path: Path, write: bool = False) -> None:
+        """To a reader, a ledger that was never written is an empty one."""
+        self.path = path
+        flags = apsw.SQLITE_OPEN_READWRITE
+        if write:
+            flags |= apsw.SQLITE_OPEN_CREATE
+        elif os.path.exists(f"{path}-wal"):
+            # A writable connection would fold a crashed run's log into the file when it closes.
+            flags = apsw.SQLITE_OPEN_READONLY
+        with self._explained():
+            self._db = apsw.Connection(str(path) if write or path.exists() else ":memory:", flags=flags)
+            self._db.set_busy_timeout(120_000)
+            if write:
+                self._prepare()
+                return
+            if self._blank():
+                self._db.close()
+                self._db = apsw.Connection(":memory:")
+                self._create()
+            self._db.pragma("query_only", True)
+
+    def _blank(self) -> bool:
+        application, version = self._db.pragma("application_id"), self._db.pragma("user_version")
+        if application == APPLICATION and version > FORMAT:
+            raise Mistake(f"{self.path} was written by a newer onceval. Upgrade onceval to open it.")
+        if application != APPLICATION and self.value("SELECT count(*) FROM sqlite_schema"):
+            raise Mistake(f"{self.path} is a database, but not a ledger. Give --ledger another path.")
+        return bool(application != APPLICATION)
+
+    def _prepare(self) -> None:
+        blank = self._blank()
+        if self._db.pragma("journal_mode", "wal") != "wal":
+            raise Mistake(f"{self.path} needs a local disk. Give --ledger a path on one.")
+        self._db.pragma("synchronous", "full")
+        self._db.pragma("fullfsync", True)  # on macOS a plain fsync stops at the drive's cache
+        self._db.pragma("cache_size", -8192)
+        if blank:
+            with self.transaction():
+                if self._blank():  # a rival may have come first
+                    self._create()
+
+    def _create(self) -> None:
+        self.run(Path(__file__).with_name("schema.sql").read_text())
+        for table in EVIDENCE:
+            for change in ("UPDATE", "DELETE"):
+                self.run(
+                    f"CREATE TRIGGER no_{change.lower()}_of_{table} BEFORE {change} ON {table} "
+                    "BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END"
+                )
+        self.run("INSERT INTO ledger VALUES (?)", uuid.uuid4().hex)
+        self.run(f"PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}")
+
+    def _explain(self, error: Exception) -> OncevalError:
+        if isinstance(error, _UNWRITABLE):
+            advice = "Check the disk's free space and the file's permissions."
+            return Halt("disk", f"Cannot use the ledger {self.path}: {error}. {advice}")
+        return Damage(f"The ledger {self.path} is damaged: {error}. {SALVAGE}")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (apsw.Error, UnicodeDecodeError) as error:
+            raise self._explain(error) from error
+
+    def rows(self, sql: str, *values: Any) -> Iterator[Any]:
+        with self._explained():
+            yield from self._db.execute(sql, values)
+
+    def run(self, sql: str, *values: Any) -> list[Any]:
+        with self._explained():
+            return self._db.execute(sql, values).fetchall()
+
+    def value(self, sql: str, *values: Any) -> Any:
+        rows = self.run(sql, *values)
+        return rows[0][0] if rows else None
+
+    def over(self, sql: str, rows: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """Runs `sql` with the rows in place of `{}`. One statement for many rows keeps a writer
+        thread from queueing for the interpreter lock after each."""
+        found = []
+        for start in range(0, len(rows), BATCH):
+            batch = rows[start : start + BATCH]
+            marks = ",".join([f"({','.join('?' * len(batch[0]))})"] * len(batch))
+            found += self.run(sql.format(f"VALUES {marks}"), *chain.from_iterable(batch))
+        return found
+
+    @contextmanager
+    def transaction(self, kind: str = "IMMEDIATE") -> Iterator[None]:
+        """A DEFERRED one gives a reader a single snapshot."""
+        self.run(f"BEGIN {kind}")
+        try:
+            yield
+            self.run("COMMIT" if kind == "IMMEDIATE" else "ROLLBACK")
+        finally:
+            if self._db.in_transaction:
+                self.run("ROLLBACK")
+
+    def faults(self) -> list[str]:
+        """What the database itself finds wrong with its file."""
+        return [line for (line,) in self.run("PRAGMA integrity_check(20)") if line != "ok"]
+
+    def close(self) -> None:
+        self._db.close(force=True)

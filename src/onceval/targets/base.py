@@ -1,0 +1,75 @@
+"""The protocol of a target: a Sender that also has an identity, and makes requests of samples."""
+
+from abc import abstractmethod
+from pathlib import Path
+from typing import Any, ClassVar
+
+from onceval.core.dispatch import Sender
+from onceval.core.options import Duration, Options, Price, Project, seconds
+from onceval.workspace.reads import Reads
+
+
+class Target(Sender):
+    """Built from its options and the project. Raises ValueError for a mistake in them."""
+
+    Options: ClassVar[type[Options]]
+    needs_prompt = True
+    in_process = False  # a crash of one call can take down every other
+
+    label: str
+    identity: dict[str, Any]  # all that shapes its answers
+    reads: Reads | None = None
+
+    @abstractmethod
+    def __init__(self, options: Any, project: Project) -> None: ...
+
+    def request(self, prompt: Any, sample: dict[str, Any]) -> Any:
+        """All that it is shown of a sample. Raises ValueError if the sample does not suit it."""
+        return prompt
+
+    def estimate(self, request: Any) -> float | None:
+        return self.worst_case(request)
+
+    @property
+    def why_unbounded(self) -> str:
+        """What the user must change if `worst_case` is None."""
+        return "give it `price: {call: USD}`, the most that one call can cost"
+
+    def changed(self) -> Path | None:
+        """A source that was edited since the plan was made."""
+        return None
+
+    async def preflight(self) -> None:
+        return None
+
+
+class PricedOptions(Options, kw_only=True):
+    """For targets whose cost onceval cannot see."""
+
+    timeout: Duration = 600
+    price: Price | float | None = None
+    retry_safe: bool = False
+
+    def __post_init__(self) -> None:
+        seconds(self.timeout)
+        if (self.usd or 0) < 0:
+            raise ValueError("`price` cannot be negative")
+
+    @property
+    def usd(self) -> float | None:
+        """The price of one call. A price in tokens says nothing of it, unless it is zero."""
+        if not isinstance(self.price, Price):
+            return self.price
+        if self.price.input or self.price.output:
+            raise ValueError("this target reports no tokens, so write its `price` as {call: USD}")
+        return self.price.call
+
+
+class PricedTarget(Target):
+    def __init__(self, options: PricedOptions) -> None:
+        self.usd = options.usd
+        self.timeout = seconds(options.timeout)
+        self.retry_safe = options.retry_safe or self.usd == 0
+
+    def worst_case(self, request: Any) -> float | None:
+        return self.usd

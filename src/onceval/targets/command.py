@@ -1,0 +1,82 @@
+"""A program that reads the input on stdin and prints its answer."""
+
+import signal
+from pathlib import Path
+from typing import Any
+
+from msgspec import field
+
+from onceval.core.dispatch import Blame, Bundle, Fault, Raw
+from onceval.core.errors import Mistake
+from onceval.core.identity import as_text
+from onceval.core.options import Project
+from onceval.core.secrets import surely_secret
+from onceval.targets.base import PricedOptions, PricedTarget
+from onceval.workspace import process
+from onceval.workspace.command import Command
+from onceval.workspace.sources import Sources, listed
+
+TEMPORARY_FAILURE = 75
+_FROM_OUTSIDE = (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)
+
+
+class CommandOptions(PricedOptions, kw_only=True):
+    command: str | list[str | int | float]
+    env: dict[str, str | int | float] = field(default_factory=dict)
+    sources: list[str] | None = None
+
+
+class CommandTarget(PricedTarget):
+    Options = CommandOptions
+
+    def __init__(self, options: CommandOptions, project: Project) -> None:
+        super().__init__(options)
+        self._command = command = Command(options.command, project)
+        self._folder = project.folder
+        self._env = {name: str(value) for name, value in options.env.items()}
+        project.secrets.learn(self._env)
+        guess = options.sources is None
+        self._sources = Sources(command.sources() if guess else listed(options.sources or [], project.folder))
+        self.label = self.endpoint = " ".join(command.identity)[:60]
+        self.identity = {
+            "argv": command.identity,
+            "env": {name: value for name, value in self._env.items() if not surely_secret(name)},
+            "files": self._sources.digests,
+            "timeout": self.timeout,
+        }
+
+    def request(self, prompt: Any, sample: dict[str, Any]) -> str:
+        return as_text(prompt)
+
+    def changed(self) -> Path | None:
+        return self._sources.changed()
+
+    async def preflight(self) -> None:
+        if problem := self._command.problem():
+            raise Mistake(f"{problem}.")
+
+    async def send(self, request: str, dispatch: str) -> Raw:
+        env = {**self._env, "ONCEVAL_DISPATCH": dispatch}
+        return await process.run(self._command.argv, request.encode(), self._folder, env, self.timeout)
+
+    def read(self, raw: Raw, at: float) -> Bundle | Fault:
+        stderr = raw.meta.get("stderr", "").strip()
+        last_words = stderr.rpartition("\n")[2][:300]
+        output = raw.body.decode(errors="replace").removesuffix("\n")
+        if raw.error == "spawn":
+            return Fault(Blame.UNPAID, "spawn_failed", stderr)
+        if raw.error:
+            limit = (
+                f"{self.timeout:g} s"
+                if raw.error == "timeout"
+                else f"{process.MAX_OUTPUT >> 20} MB of output"
+            )
+            return Bundle(output, raw.error, True, f"ended after {limit}\n{stderr}".strip(), usd=self.usd)
+        if raw.status == TEMPORARY_FAILURE:
+            return Fault(Blame.MAYBE_PAID, "temporary_failure", last_words)
+        if -raw.status in _FROM_OUTSIDE or raw.status - 128 in _FROM_OUTSIDE:  # a shell reports 128 + n
+            return Fault(Blame.MAYBE_PAID, "killed", f"by signal {abs(raw.status) % 128}")
+        if raw.status:
+            detail = f"exit status {raw.status}: {last_words}".strip(": ")
+            return Bundle(output, "nonzero_exit", True, f"{detail}\n{stderr}".strip(), usd=self.usd)
+        return Bundle(output, usd=self.usd)

@@ -1,0 +1,18 @@
+"""A model behind a provider's API."""
+
+from typing import Any
+
+from onceval.core.options import Project
+from onceval.providers.model import Model, ModelOptions
+from onceval.targets.base import Target
+
+
+class ModelTarget(Model, Target):
+    Options = ModelOptions
+
+    def __init__(self, options: ModelOptions, project: Project) -> None:
+        Model.__init__(self, options, project.secrets)
+        self.label = options.model
+
+    def request(self, prompt: Any, sample: dict[str, Any] | None = None) -> Any:
+        return Model.request(self, prompt)
