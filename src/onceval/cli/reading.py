@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from onceval.cli.subject import Subject
     from onceval.core.notes import Selection
 
-LISTED = 50
 
 output_option = click.option(
     "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file."
@@ -112,7 +111,7 @@ def show(
 ) -> None:
     """List trials; or, given a sample's or a trial's id, show all that is known of it."""
     from onceval.analysis.trials import select
-    from onceval.cli.render import Page, show_listing, show_trial
+    from onceval.cli.render import LISTED, Page, show_listing, show_trial
     from onceval.cli.subject import find
 
     which = which or sample

@@ -1,5 +1,6 @@
 """Documents as terminal text. Nothing is worked out here that the JSON does not have."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
@@ -12,6 +13,7 @@ from onceval.core.identity import as_text
 from onceval.core.results import HOLES
 
 Document = dict[str, Any]
+LISTED = 50
 COLOURS = {"passed": "green", "failed": "red", "finished": "green"}
 
 _MEANINGS = {
@@ -60,6 +62,8 @@ def preview_lines(plan: Document) -> Iterator[str]:
         cost = "cost unknown" if plan["estimated_usd"] is None else f"about {dollars(plan['estimated_usd'])}"
         parts.append(f"{plan['to_run']:,} to run{again}, {cost}")
     yield "; ".join(parts + ["nothing to run"] * (not plan["to_run"])) + "."
+    if "trials" in plan:
+        yield from unfinished_lines(plan)
 
 
 def show_plan(plan: Document, page: Page) -> None:
@@ -225,3 +229,38 @@ def show_experiments(experiments: list[Document], page: Page) -> None:
         )
     else:
         page.line("There are no experiments here yet.")
+
+
+def unfinished_lines(plan: Document) -> Iterator[str]:
+    for trial in plan["trials"][:LISTED]:
+        status = trial["status"].replace("_", " ")
+        yield f"  {trial['trial'][:12]}  {trial['target']}  {trial['sample']}  {status}: {trial['action']}"
+    if len(plan["trials"]) > LISTED:
+        yield "  ... `recover --dry-run --json` lists them all."
+    for (status, action), number in Counter((t["status"], t["action"]) for t in plan["trials"]).items():
+        yield f"{number:,} {status.replace('_', ' ')}: {action}"
+
+
+def show_unfinished(plan: Document, page: Page) -> None:
+    for line in preview_lines(plan):
+        page.line(line)
+    page.line("Nothing was changed or sent." if plan["trials"] else "No trial is unfinished.")
+
+
+def show_findings(findings: Document, page: Page) -> None:
+    if findings["experiment"]:
+        page.line(f"experiment {findings['experiment'][:12]}", "bold")
+        for group in (findings["counts"], findings["tallies"]):
+            page.line(", ".join(f"{number:,} {name.replace('_', ' ')}" for name, number in group.items()))
+    for fault in findings["faults"]:
+        place = f" ({fault['target']}, sample {fault['sample']})" if "sample" in fault else ""
+        trial = f"trial {fault['trial'][:12]}{place}: " if "trial" in fault else ""
+        page.line(f"{fault['check']}: {trial}{fault['message']}", "red")
+    if findings["ok"]:
+        seal = {"current": " It matches that seal.", "earlier": " It matches that seal, and has grown since."}
+        page.line(f"The evidence is whole.{seal.get(findings['given_seal'], '')}", "green")
+    else:
+        page.line(
+            f"{count(len(findings['faults']), 'fault')}; {count(len(findings['trials_affected']), 'trial')} affected.",
+            "bold red",
+        )

@@ -51,17 +51,17 @@ def _selection(
     given = Selection(limit, list(dict.fromkeys(models)), sorted(set(samples)))
     if subject.experiment and given != Selection():
         raise click.UsageError("An experiment is fixed. Use --limit, --sample and -m with the eval file.")
-    return subject.selection() if subject.experiment else given
+    return subject.experiment.setting.selection if subject.experiment else given
 
 
-def _request(command: "Command", subject: "Subject", selection: "Selection", **options: Any) -> "Request":
+def make_request(command: "Command", subject: "Subject", selection: "Selection", **options: Any) -> "Request":
     from onceval.engine.proposal import Request
 
-    experiment = subject.experiment.id if subject.experiment else None
-    return Request(command, subject.file, subject.ledger, selection, experiment, **options)
+    options.setdefault("experiment", subject.experiment.id if subject.experiment else None)
+    return Request(command, subject.file, subject.ledger, selection, **options)
 
 
-def _launch(
+def launch(
     command: "Command",
     subject: "Subject",
     selection: "Selection",
@@ -71,7 +71,7 @@ def _launch(
 ) -> NoReturn:
     from onceval.cli.front import Front
 
-    front = Front(lambda: _request(command, subject, selection, **options))
+    front = Front(lambda: make_request(command, subject, selection, **options))
     # The front loads these while the engine loads its own.
     from onceval.analysis.report import exit_code
     from onceval.cli.progress import Display
@@ -128,7 +128,7 @@ def run(
     from onceval.cli.subject import find
 
     found = find(subject, ledger)
-    _launch("fresh" if fresh else "run", found, _selection(found, limit, models, samples), **options)
+    launch("fresh" if fresh else "run", found, _selection(found, limit, models, samples), **options)
 
 
 @click.command()
@@ -143,7 +143,7 @@ def plan(subject: str | None, ledger: str | None, fresh: bool, as_json: bool, **
     from onceval.engine.session import prepare, preview
 
     found = find(subject, ledger)
-    request = _request("fresh" if fresh else "run", found, _selection(found, **selection))
+    request = make_request("fresh" if fresh else "run", found, _selection(found, **selection))
     with redirect_stdout(sys.stderr):  # importing users' code may print
         document = preview(request, prepare(request))
     print_json(document) if as_json else show_plan(document, Page())
@@ -161,10 +161,8 @@ def redo(subject: str | None, ledger: str | None, **options: Any) -> None:
     from onceval.cli.subject import find
 
     found = find(subject, ledger)
-    if not found.home.indexes(found.name):
-        with found.evidence():
-            pass  # says that it has not been run
-    _launch("redo", found, found.selection(), **options)
+    experiment, selection = found.last_run()
+    launch("redo", found, selection, experiment=experiment, **options)
 
 
 @click.command()

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from onceval.analysis.evidence import Evidence, by_prefix, current, open_evidence, require_whole
@@ -24,23 +25,35 @@ class Subject:
     ledger: str | None
     experiment: Experiment | None = None  # if the user named one
 
-    @property
+    @cached_property
     def name(self) -> str:
         from onceval.spec.evalfile import eval_name
 
         return self.experiment.design.name if self.experiment else eval_name(self.file)
 
-    def selection(self) -> Selection:
-        """As the experiment was run, so that `redo` after `run --limit 10` stays within those ten."""
-        if self.experiment:
-            return self.experiment.setting.selection
+    def experiment_in(self, ledger: Ledger) -> Experiment | None:
+        return (
+            ledger.experiments[self.experiment.id]
+            if self.experiment
+            else current(self.home, ledger, self.name)
+        )
+
+    def never_run(self) -> Mistake:
+        return Mistake(f"{self.file} has not been run yet. Run it: {self.command('run')}")
+
+    def last_run(self) -> tuple[str, Selection]:
+        """The experiment, even if only its index is left, and how the command line had narrowed it."""
+        last = None if self.experiment else self.home.current(self.name)
+        indexes = self.home.indexes(self.name)
         with closing(Ledger(self.home.ledger)) as ledger:
-            name = self.name
-            index = next(
-                (i for i in self.home.indexes(name) if i.experiment == self.home.current(name)), None
-            )
-            experiment = current(self.home, ledger, name)
-            return index.selection if index else experiment.setting.selection if experiment else Selection()
+            experiment = self.experiment_in(ledger)
+        if index := next(
+            (i for i in indexes if i.experiment == last), None if experiment else next(iter(indexes), None)
+        ):
+            return index.experiment, index.selection
+        if experiment is None:
+            raise self.never_run()
+        return experiment.id, experiment.setting.selection
 
     def command(self, verb: str, *options: str) -> str:
         """A command about this subject, as the user would type it."""
@@ -53,22 +66,13 @@ class Subject:
         return shlex.join(["onceval", verb, about, *options, *ledger])
 
     @contextmanager
-    def evidence(self, whole: bool = True) -> Iterator[Evidence]:
-        """One snapshot, however a live run goes on."""
+    def evidence(self) -> Iterator[Evidence]:
         with closing(Ledger(self.home.ledger)) as ledger:
-            name = self.name
-            if whole:
-                require_whole(self.home, ledger, name)
-            with ledger.db.transaction("DEFERRED"):
-                ledger.refresh()
-                experiment = (
-                    ledger.experiments[self.experiment.id]
-                    if self.experiment
-                    else current(self.home, ledger, name)
-                )
-                if experiment is None:
+            require_whole(self.home, ledger, self.name)
+            with ledger.snapshot():
+                if (experiment := self.experiment_in(ledger)) is None:
                     ledger.require_readable()
-                    raise Mistake(f"{self.file} has not been run yet. Run it: {self.command('run')}")
+                    raise self.never_run()
                 yield open_evidence(self.home, ledger, experiment)
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from onceval.analysis.evidence import Evidence, current
 from onceval.analysis.report import moment
-from onceval.core.errors import Mistake, Mistakes
+from onceval.core.errors import Damage, Mistake, Mistakes
 from onceval.core.notes import Origin, Selection
 from onceval.core.results import Row
 from onceval.engine.changes import changes, dropped_arms
@@ -16,6 +16,7 @@ from onceval.engine.losses import Losses
 from onceval.engine.survey import Survey
 from onceval.ledger.home import Home
 from onceval.ledger.reader import Ledger
+from onceval.ledger.sqlite import SALVAGE
 from onceval.spec.evalfile import Eval
 from onceval.spec.planner import Draft
 from onceval.workspace.reads import OWN
@@ -94,6 +95,10 @@ class Proposal:
     def check(self) -> None:
         """Raises if going ahead would break a promise, or needs the user's word."""
         self.ledger.require_readable()
+        if not self.existing and (
+            faults := self.ledger.db.faults("trials")
+        ):  # a trial might not be found again
+            raise Damage(f"The ledger {self.home.ledger} is damaged: {faults[0]}. {SALVAGE}")
         self._check_named()
         self._check_reads()
         if self.finished:

@@ -12,13 +12,16 @@ import msgspec
 
 from onceval.analysis.evidence import Evidence
 from onceval.analysis.report import Report, report
-from onceval.core.dispatch import Sender
+from onceval.core.dispatch import Finding, Sender
 from onceval.core.errors import Halt, Mistake, Mistakes
+from onceval.core.identity import dispatch_id
 from onceval.core.notes import Loss, Plan, Setting
+from onceval.core.records import TARGET
 from onceval.engine.clock import AwakeLoop
 from onceval.engine.control import Control
 from onceval.engine.events import Emit, Notice, Preview, Progress
 from onceval.engine.proposal import Proposal, Request
+from onceval.engine.unfinished import unfinished
 from onceval.engine.work import Work, index_of
 from onceval.ledger.home import Home
 from onceval.ledger.lock import Lock, Owner
@@ -34,7 +37,14 @@ def preview(request: Request, evaluation: Eval) -> dict[str, Any]:
     with closing(Ledger(home.ledger)) as ledger:
         proposal = Proposal(msgspec.structs.replace(request, yes=True), evaluation, drafted, home, ledger)
         proposal.check()
+        return _preview(proposal)
+
+
+def _preview(proposal: Proposal) -> dict[str, Any]:
+    if proposal.request.command != "recover":
         return proposal.preview()
+    trials = sorted(unfinished(proposal), key=lambda trial: trial["status"] == "never_started")
+    return proposal.preview() | {"trials": trials}
 
 
 def prepare(request: Request) -> Eval:
@@ -116,12 +126,12 @@ class Session:
 
     async def _owned(self, proposal: Proposal, writer: Writer) -> Report:
         home, ledger, command = self._home, proposal.ledger, self._request.command
-        self._emit(Preview(proposal.preview()))
+        self._emit(Preview(_preview(proposal)))
         proposal.check()
         before = proposal.existing and report(Evidence(home, ledger, proposal.existing))
         if before and before["damage"]:
             return before
-        again = command == "regrade" or (command == "recover" and before and before["counts"]["in_doubt"])
+        again = command == "regrade" or (command == "recover" and await self._turned_up(proposal))
         if proposal.finished and not again:
             renamed = self._record(proposal, writer)
             assert before and proposal.existing
@@ -139,6 +149,18 @@ class Session:
             for sender in {*senders, *(named.target for named in self._eval.targets)}:
                 await sender.close()
         return report(Evidence(home, ledger, ledger.experiments[proposal.id]), audit=False)
+
+    async def _turned_up(self, proposal: Proposal) -> bool:
+        """Whether anyone now has the answer of a trial that was closed in doubt."""
+        for page in proposal.ledger.trials(proposal.existing) if proposal.existing else ():
+            for trial, row in page:
+                if row and row.result == "in_doubt":
+                    target, request = self._eval.request(trial.slot)
+                    attempts = proposal.ledger.history(trial.number, trial.id).target.attempts
+                    finding, _ = await target.reconcile(request, dispatch_id(trial.id, TARGET, len(attempts)))
+                    if finding is Finding.TERMINAL:
+                        return True
+        return False
 
     def _senders(self, proposal: Proposal) -> dict[Sender, str]:
         """Those that may be sent something, each with its place in the eval file."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from onceval.core.dispatch import Bundle
 from onceval.core.errors import Mistakes
@@ -109,9 +108,7 @@ class Survey:
         if arm.estimate is None and not self._capped:
             return
         named = self._targets[slot.arm]
-        request: Any = named.target.request(
-            slot.case.prompts[self.design.arms[slot.arm].prompt], slot.case.sample
-        )
+        _, request = self._eval.request(slot)
         if arm.estimate is not None:
             estimate = named.target.estimate(request)
             arm.estimate = None if estimate is None else arm.estimate + estimate

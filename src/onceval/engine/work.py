@@ -105,10 +105,8 @@ class Work:
             for trial, history in ledger.every_draw(page):
                 worst_case, slot = None, trial.slot
                 if arms and any(attempt.intent.reserve is None for attempt in history.target.attempts):
-                    named, prompt = arms[slot.arm]
-                    worst_case = named.target.worst_case(
-                        named.target.request(slot.case.prompts[prompt], slot.case.sample)
-                    )
+                    target, request = self._proposal.eval.request(slot)
+                    worst_case = target.worst_case(request)
                 self._purse.count(history, worst_case)
 
     async def _note(self, note: Note) -> None:

@@ -1,9 +1,10 @@
 """Reading the ledger. Every record and object is checked against its hash on the way out."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from hashlib import sha256
-from itertools import groupby
+from itertools import groupby, islice
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -89,6 +90,13 @@ class Ledger:
                 experiment.latest = note
                 if isinstance(note, Seal):
                     experiment.seals.append((seq, note))
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """One state of the ledger, however a live run goes on."""
+        with self.db.transaction("DEFERRED"):
+            self.refresh()
+            yield
 
     def notes(self, after: int = 0) -> Iterator[tuple[int, Note]]:
         sql = "SELECT seq, packed, body, hash FROM records WHERE trial IS NULL AND n = 0 AND seq > ? ORDER BY seq"
@@ -176,10 +184,10 @@ class Ledger:
         for trial in trials:
             yield trial, self.history(trial.number, trial.id, stored[trial.number])
 
-    def stored(self, numbers: Sequence[int]) -> dict[int, list[Stored]]:
+    def stored(self, numbers: Sequence[int], before: int | None = None) -> dict[int, list[Stored]]:
         """The records of many trials, for `history`. Large bodies stay on disk until then."""
-        sql = """SELECT trial, n, stage, packed, body, hash FROM records
-                 WHERE trial IN ({}) ORDER BY trial, n"""
+        sql = f"""SELECT trial, n, stage, packed, body, hash FROM records
+                  WHERE trial IN ({{}}) AND seq < {before or 2**62:d} ORDER BY trial, n"""
         rows = self.db.over(sql, [(number,) for number in numbers])
         return {number: list(records) for number, records in groupby(rows, itemgetter(0))}
 
@@ -204,6 +212,29 @@ class Ledger:
         history = History(number, trial)
         self.replay(history, self.stored([number]).get(number, ()) if stored is None else stored)
         return history
+
+    def histories(self, outside: Experiment | None = None) -> Iterator[History]:
+        """Of every trial that has a record, whatever plans it is in."""
+        sql = """SELECT DISTINCT trial FROM records WHERE trial IS NOT NULL
+                 AND trial NOT IN (SELECT trial FROM planned WHERE experiment = ?) ORDER BY trial"""
+        numbers = (number for (number,) in self.db.rows(sql, outside.number if outside else 0))
+        while page := list(islice(numbers, 512)):
+            ids, stored = dict(self.trial_ids(page)), self.stored(page)
+            for number in page:
+                yield self.history(number, ids.get(number, b""), stored.get(number, ()))
+
+    def trial_ids(self, numbers: Sequence[int]) -> list[tuple[int, bytes]]:
+        rows = self.db.over("SELECT * FROM trials WHERE number IN ({})", [(number,) for number in numbers])
+        return [(number, trial_id(*trial)) for number, *trial in rows]
+
+    def planned_ids(self, experiment: Experiment) -> Iterator[bytes | None]:
+        """What the derived tables say that the plan's trials are."""
+        sql = """SELECT key, repeat, draw FROM planned LEFT JOIN trials ON number = trial
+                 WHERE experiment = ? ORDER BY position, arm"""
+        return (trial[0] and trial_id(*trial) for trial in self.db.rows(sql, experiment.number))
+
+    def object_names(self) -> Iterator[bytes]:
+        return (name for (name,) in self.db.rows("SELECT digest FROM objects"))
 
     def seal(self, experiment: Experiment, counts: dict[str, int], before: int = 2**62) -> str:
         """A digest of the plan, the counts, and every record of the plan's trials up to a seq."""

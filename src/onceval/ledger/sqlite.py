@@ -120,9 +120,13 @@ class Database:
             if self._db.in_transaction:
                 self.run("ROLLBACK")
 
-    def faults(self) -> list[str]:
+    def faults(self, table: str = "") -> list[str]:
         """What the database itself finds wrong with its file."""
-        return [line for (line,) in self.run("PRAGMA integrity_check(20)") if line != "ok"]
+        faults = [line for (line,) in self.run(f"PRAGMA integrity_check({table or 20})") if line != "ok"]
+        guards = self.value(
+            "SELECT count(*) FROM sqlite_schema WHERE type = 'trigger' OR name = 'one_canonical_attempt'"
+        )
+        return faults + ["a constraint that guards the evidence was removed"] * (guards <= 2 * len(EVIDENCE))
 
     def close(self) -> None:
         self._db.close(force=True)

@@ -27,13 +27,14 @@ class Batch:
     def append(self, history: History, record: Record) -> None:
         body = codec.encode(record)
         history.add(record, body)
-        self._add(history.number, history.length - 1, codec.stage(record), body, history.head)
+        self.copy(history.number, history.length - 1, codec.stage(record), body, history.head)
 
     def note(self, note: Note) -> None:
         body = codec.encode_note(note)
-        self._add(None, 0, 0, body, digest(body))
+        self.copy(None, 0, 0, body, digest(body))
 
-    def _add(self, trial: int | None, n: int, stage: int, body: bytes, hashed: bytes) -> None:
+    def copy(self, trial: int | None, n: int, stage: int, body: bytes, hashed: bytes) -> None:
+        """Adds a record that is already encoded and hashed."""
         if packed := len(body) > codec.INLINE:
             name = digest(body)
             self.objects[name], body = body, name

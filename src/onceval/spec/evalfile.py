@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,12 +12,14 @@ from onceval.core.errors import Mistake, Mistakes
 from onceval.core.gate import Gate
 from onceval.core.notes import Selection
 from onceval.core.options import Count, Dollars, Duration, Options, Project, seconds
+from onceval.core.plan import Slot
 from onceval.core.secrets import Secrets
 from onceval.spec.datasets import DatasetOptions, dataset_files
 from onceval.spec.documents import read_document
 from onceval.spec.parts import Graders, NamedTarget, read_targets
 from onceval.spec.prompts import Prompt, read_prompts
 from onceval.spec.reading import Reader
+from onceval.targets.base import Target
 
 MAX_CONCURRENCY = 10_000
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
@@ -71,9 +74,14 @@ class Eval:
     def budget(self) -> Budget:
         return self.settings.budget or Budget()
 
-    @property
+    @cached_property
     def arms(self) -> list[tuple[NamedTarget, int]]:
         return [(target, prompt) for target in self.targets for prompt in range(len(self.prompts))]
+
+    def request(self, slot: Slot) -> tuple[Target, Any]:
+        """A trial's target, and what it is sent."""
+        named, prompt = self.arms[slot.arm]
+        return named.target, named.target.request(slot.case.prompts[prompt], slot.case.sample)
 
     @property
     def labels(self) -> list[str]:

@@ -1,0 +1,57 @@
+"""For `recover`: where each unfinished trial stands, and the one action that follows. Sends nothing."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from onceval.core.decide import Policy, Step, next_step, remedy
+from onceval.core.dispatch import Finding
+from onceval.core.history import History
+from onceval.core.identity import trial_id
+from onceval.core.plan import Slot, slots, unpack_draws
+from onceval.core.results import assess
+from onceval.engine.proposal import Proposal
+
+
+def unfinished(proposal: Proposal) -> Iterator[dict[str, Any]]:
+    draws = unpack_draws(proposal.survey.draws)
+    for page in slots(proposal.design, proposal.draft.pages()):
+        known = {
+            (t.slot.position, t.slot.arm, t.draw): history for t, history in proposal.ledger.every_draw(page)
+        }
+        for slot, draw in zip(page, draws, strict=False):
+            history = known.get((slot.position, slot.arm, draw)) or History(
+                0, trial_id(slot.key, slot.repeat, draw)
+            )
+            if standing := _standing(proposal, slot, draw, history):
+                place = {"target": proposal.labels[slot.arm], "sample": slot.case.id, "repeat": slot.repeat}
+                yield {"trial": history.id.hex(), **place, "status": standing[0], "action": standing[1]}
+
+
+def _standing(proposal: Proposal, slot: Slot, draw: int, history: History) -> tuple[str, str] | None:
+    call, target = history.target, proposal.eval.arms[slot.arm][0].target
+    if history.damage:
+        return "damaged", "salvage"
+    if call.terminal:
+        result = assess(history, slot.case.checks).result
+        actions = {"pending": "grade the stored answer", "in_doubt": "ask whether its answer has turned up"}
+        return ("terminal", actions[result]) if result in actions else None
+    policy = Policy(proposal.eval.settings.max_infra_attempts, target.retry_safe)
+    last = call.attempts[-1] if call.attempts else None
+    reading = (
+        target.read(last.outcome.raw, last.intent.at) if last and last.outcome and not last.failure else None
+    )
+    step = next_step(call, reading, policy)
+    status = "dispatched_without_terminal" if last else "never_started"
+    if (
+        step is Step.DISPATCH
+        and proposal.losses.when(proposal.design, slot, draw) is not None
+        and not any(attempt.intent.presumed for attempt in call.attempts)
+    ):
+        return "lost", "dispatch again, as it is retry-safe" if target.retry_safe else "close as in doubt"
+    if step is Step.RECONCILE:
+        may_repay = proposal.eval.budget.repay_usd > 0
+        return (
+            status,
+            f"reconcile; if nobody knows, {remedy(call, Finding.AMBIGUOUS, policy, may_repay).value}",
+        )
+    return status, step.value
