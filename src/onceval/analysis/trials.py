@@ -54,11 +54,16 @@ def describe(
         }
     if whole:
         judges = [
-            _call(history, slot, True, whole)
+            _call(history, slot, True, whole) | {"reply": call.bundle and call.bundle.output}
             for slot, call in history.calls.items()
             if slot and call.attempts
         ]
-        document |= {"columns": case.sample, "judge_calls": judges, "priced_by": bundle and bundle.priced_by}
+        document |= {
+            "columns": case.sample,
+            "verdicts": [{"grader": s.grader, **_score(s)} for s in history.verdicts],
+            "judge_calls": judges,
+            "priced_by": bundle and bundle.priced_by,
+        }
     return document
 
 

@@ -167,6 +167,24 @@ def redo(subject: str | None, ledger: str | None, **options: Any) -> None:
 
 @click.command()
 @subject_argument
+@click.option(
+    "-y", "--yes", is_flag=True, help="Pay again for judge calls that are in doubt or were unreadable."
+)
+@concurrency_option
+@detach_option
+@ledger_option
+@json_option
+def regrade(subject: str | None, ledger: str | None, **options: Any) -> None:
+    """Grade the stored answers again, with the eval file's graders as they are now. Never calls a target."""
+    from onceval.cli.subject import find
+
+    found = find(subject, ledger)
+    experiment, selection = found.last_run()
+    launch("regrade", found, selection, experiment=experiment, **options)
+
+
+@click.command()
+@subject_argument
 @click.option("--now", is_flag=True, help="Cancel the calls in flight too, which leaves them in doubt.")
 @ledger_option
 @json_option
@@ -187,4 +205,4 @@ def stop(subject: str | None, now: bool, ledger: str | None, as_json: bool) -> N
         click.echo(f"Stopped. Resume with: {found.command('run')}" if owner else "It is not running.")
 
 
-COMMANDS = (plan, run, redo, stop)
+COMMANDS = (plan, run, redo, regrade, stop)

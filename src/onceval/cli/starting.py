@@ -1,4 +1,4 @@
-"""`init`: a small eval that runs with no key."""
+"""The commands for writing a first eval."""
 
 import shlex
 from pathlib import Path
@@ -30,4 +30,13 @@ def init(folder: Path, as_json: bool) -> None:
         click.echo(plain(f"Wrote {', '.join(files)}.\nNext: {command}"))
 
 
-COMMANDS = (init,)
+@click.command()
+@json_option
+def schema(as_json: bool) -> None:
+    """Print the eval file's JSON Schema, for completion and checks in an editor."""
+    from onceval.spec.schema import json_schema
+
+    print_json(json_schema())
+
+
+COMMANDS = (init, schema)

@@ -95,6 +95,11 @@ class Sender(Protocol):
     def worst_case(self, request: Any) -> float | None:
         """The most that a request can cost, or None if there is no such bound."""
 
+    @property
+    def why_unbounded(self) -> str:
+        """What the user must change if there is none."""
+        return "give it `price: {call: USD}`, the most that one call can cost"
+
     async def send(self, request: Any, dispatch: str) -> Raw:
         """Sends exactly once, within the sender's own time limit. Expected faults are returned."""
 

@@ -56,7 +56,7 @@ class Call(Struct):
 
 
 class History:
-    __slots__ = ("calls", "damage", "head", "id", "length", "number", "scores", "target")
+    __slots__ = ("calls", "damage", "head", "id", "length", "number", "scores", "target", "verdicts")
 
     def __init__(self, number: int, trial: bytes) -> None:
         self.number = number  # the ledger's short name for the trial
@@ -66,6 +66,7 @@ class History:
         self.target = Call()
         self.calls = {TARGET: self.target}
         self.scores: dict[bytes, list[Score]] = {}
+        self.verdicts: list[Score] = []  # all of them, oldest first
         self.damage = ""  # why the rest of the records could not be folded
 
     def call(self, slot: str) -> Call:
@@ -90,6 +91,7 @@ class History:
         due = receipt(terminal.evidence, score.key, score.generation, score.status, score.value, score.reason)
         _require(score.receipt == due, "a score's receipt does not match")
         earlier.append(score)
+        self.verdicts.append(score)
 
 
 def _require(condition: object, otherwise: str) -> None:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from onceval.core.plan import Design, Draws
 from onceval.core.results import Cost
 
-Origin = Literal["run", "fresh", "redo"]
+Origin = Literal["run", "fresh", "redo", "regrade"]
 
 
 class Selection(Struct, omit_defaults=True):

@@ -2,12 +2,14 @@
 
 import math
 import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta, Struct
 
 from onceval.core.secrets import Secrets
+from onceval.core.templates import Template
 
 Count = Annotated[int, Meta(ge=1)]
 Dollars = Annotated[float, Meta(ge=0, le=1e12)]
@@ -47,6 +49,10 @@ class Project(NamedTuple):
     secrets: Secrets
     target_calls: int | None = None
     not_sources: frozenset[Path] = frozenset()  # the eval file, its dataset and its graders' files
+    prompt: Template | None = None
+    read_rows: Callable[[str], Iterator[tuple[str, dict[str, Any]]]] = lambda path: iter(
+        ()
+    )  # as a dataset is read
 
 
 def seconds(duration: float | str) -> float:

@@ -24,7 +24,8 @@ class Column(Struct):
     """A grader, as reports name it."""
 
     name: str
-    fingerprint: str
+    fingerprint: str  # empty for those that rows bring
+    role: str = ""
 
 
 class Check(Struct, array_like=True):

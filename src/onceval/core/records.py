@@ -80,6 +80,7 @@ class Score(Struct, array_like=True, tag=6):
     value: float | None
     reason: str
     receipt: bytes
+    grader: str  # its name at the time
 
 
 Record = Intent | Outcome | Failure | Recovery | Terminal | Score

@@ -1,6 +1,6 @@
 """Templates over a sample's columns. A value is put in as it is, and never expanded itself."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 @cache
-def _environment() -> "Environment":
+def _environment(escape: Callable[[str], str]) -> "Environment":
     from jinja2 import StrictUndefined, Undefined
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
@@ -26,7 +26,7 @@ def _environment() -> "Environment":
     def finalize(value: Any) -> Any:
         if value is None:
             raise ValueError("a value is null in this row")
-        return value if isinstance(value, Undefined) else as_text(value)
+        return value if isinstance(value, Undefined) else escape(as_text(value))
 
     environment = Columns(undefined=StrictUndefined, finalize=finalize, keep_trailing_newline=True)
     # A template must give the same text each time, or its trials would be bought again.
@@ -40,17 +40,17 @@ def _environment() -> "Environment":
 class Template:
     """A text, or any JSON value with texts in it. Raises ValueError, saying what to mend."""
 
-    def __init__(self, source: Any, typed: bool = False) -> None:
+    def __init__(self, source: Any, typed: bool = False, escape: Callable[[str], str] = str) -> None:
         """With `typed`, a text that is one `{{ expression }}` gives that value and not its text."""
         self.source = source
         self.names: set[str] = set()
-        self._typed = typed
+        self._typed, self._escape = typed, escape
         self._parts = {text: self._compile(text) for text in _texts(source) if "{{" in text or "{%" in text}
 
     def _compile(self, text: str) -> Any:
         from jinja2 import TemplateSyntaxError, meta
 
-        environment = _environment()
+        environment = _environment(self._escape)
         try:
             self.names |= meta.find_undeclared_variables(environment.parse(text))
             if self._typed and text.startswith("{{") and text.endswith("}}") and text.count("{{") == 1:

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from onceval.core.dispatch import Bundle
 from onceval.core.errors import OncevalError
-from onceval.core.history import History
+from onceval.core.history import Call, History
 from onceval.core.identity import identify
-from onceval.core.plan import Case, Check
+from onceval.core.plan import Slot
 from onceval.core.records import Score, receipt
 from onceval.engine.control import Stopped
 from onceval.engine.dispatcher import Act, Dispatcher
-from onceval.graders.base import Question, Ungradable, Verdict
-from onceval.spec.parts import Graders, NamedGrader
+from onceval.graders.base import Grader, Question, Ungradable, Verdict
+from onceval.spec.graders import Graders
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -22,63 +25,82 @@ class Grading:
     again: bool = False  # add a generation even where there is a score
     repay: bool = False  # buy a judge's call again if it brought nothing usable
 
-    async def grade(self, history: History, case: Case, lost_at: Callable[[str], float | None]) -> None:
-        terminal, bundle = history.target.terminal, history.target.bundle
+    async def grade(
+        self, history: History, slot: Slot, label: str, lost_at: Callable[[str], float | None]
+    ) -> None:
+        terminal, bundle, case = history.target.terminal, history.target.bundle, slot.case
         if terminal is None or bundle is None or bundle.crashed:
             return
-        done = set()
-        for check in case.checks:
+        desk, done = _Desk(self, history, case.id, label, slot.repeat, lost_at), set()
+        for check, (_, named, sample) in zip(case.checks, self.graders.of(case.sample), strict=True):
             if check.key in done or (check.key in history.scores and not self.again):
                 continue
             done.add(check.key)
-            status, value, reason = await self._verdict(history, bundle, case, check, lost_at)
+            desk.grader = named.fingerprint
+            status, value, reason = await _verdict(named.grader, bundle, sample, desk)
             reason = reason and self.dispatcher.secrets.clean(reason)
             generation = len(history.scores.get(check.key, ())) + 1
             signed = receipt(terminal.evidence, check.key, generation, status, value, reason)
-            self.dispatcher.journal.batch.append(
-                history, Score(check.key, generation, status, value, reason, signed)
-            )
+            score = Score(check.key, generation, status, value, reason, signed, named.name)
+            self.dispatcher.journal.batch.append(history, score)
 
-    async def _verdict(
-        self,
-        history: History,
-        bundle: Bundle,
-        case: Case,
-        check: Check,
-        lost_at: Callable[[str], float | None],
-    ) -> Verdict:
-        named: NamedGrader = self.graders.listed[check.column]
 
-        async def ask(question: Question) -> Bundle:
-            return await self._ask(history, question, lost_at(named.fingerprint))
+async def _verdict(grader: Grader, bundle: Bundle, sample: dict[str, Any], desk: "_Desk") -> Verdict:
+    try:
+        status, value, reason = await grader.grade(bundle, grader.reference(sample), desk)
+        return Verdict(status, None if value is None else float(value), reason)
+    except (Stopped, OncevalError):
+        raise
+    except Ungradable as error:
+        return Verdict("unscorable", None, str(error))
+    except Exception as error:
+        return Verdict("unscorable", None, f"{type(error).__name__}: {error}")
 
+
+@dataclass(slots=True)
+class _Desk:
+    """Takes a grader's questions. A slot is named after its question, so asking again is free."""
+
+    grading: Grading
+    history: History
+    sample: str
+    target: str
+    repeat: int
+    lost_at: Callable[[str], float | None]
+    grader: str = ""
+
+    @property
+    def trial(self) -> str:
+        return self.history.id.hex()
+
+    async def __call__(self, question: Question[T]) -> T:
+        grading = self.grading
+        name = identify(grading.dispatcher.secrets.clean(question.identity), question.request).hex()[:16]
+        rounds = sum(
+            1 for slot, call in self.history.calls.items() if slot.startswith(name) and call.attempts
+        )
+        lost_at = None if grading.repay else self.lost_at(self.grader)
+        call = await self._settle(f"{name}.{rounds or 1}", question, lost_at)
         try:
-            status, value, reason = await named.grader.grade(bundle, named.grader.reference(case.sample), ask)
-            return Verdict(status, None if value is None else float(value), reason)
-        except (Stopped, OncevalError):
-            raise
-        except Ungradable as error:
-            return Verdict("unscorable", None, str(error))
-        except Exception as error:
-            return Verdict("unscorable", None, f"{type(error).__name__}: {error}")
+            return _reply(call, question)
+        except Ungradable:
+            unpaid = call.terminal and call.terminal.ending == "blocked"
+            if not rounds or not (grading.repay or (grading.again and unpaid)):
+                raise
+        return _reply(await self._settle(f"{name}.{rounds + 1}", question, lost_at), question)
 
-    async def _ask(self, history: History, question: Question, lost_at: float | None) -> Bundle:
-        """The slot is named after the question, so any grader that asks it again gets the stored reply."""
-        name = identify(question.identity, question.request).hex()[:16]
-        rounds = max(1, sum(slot.startswith(name) for slot in history.calls))
-        call = history.call(f"{name}.{rounds}")
-        if self.repay and call.attempts:
-            await self.dispatcher.settle(
-                Act(history, f"{name}.{rounds}", question.sender, question.request, lost_at)
-            )
-            rounds += not (call.bundle and question.usable(call.bundle))
-        act = Act(
-            history, f"{name}.{rounds}", question.sender, question.request, None if self.repay else lost_at
+    async def _settle(self, slot: str, question: Question[T], lost_at: float | None) -> Call:
+        await self.grading.dispatcher.settle(
+            act := Act(self.history, slot, question.sender, question.request, lost_at)
         )
-        await self.dispatcher.settle(act)
-        if (call := act.call).bundle:
-            return call.bundle
-        assert call.terminal
-        raise Ungradable(
-            f"the judge's call is {call.terminal.ending.replace('_', ' ')} ({call.terminal.code})"
-        )
+        return act.call
+
+
+def _reply(call: Call, question: Question[T]) -> T:
+    if call.bundle:
+        return question.read(call.bundle)
+    failure = call.attempts[-1].failure
+    assert call.terminal and failure
+    raise Ungradable(
+        f"the judge's call is {call.terminal.ending.replace('_', ' ')} ({failure.code}) {failure.detail}".strip()
+    )

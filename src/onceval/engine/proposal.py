@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from onceval.analysis.evidence import Evidence, current
+from onceval.analysis.evidence import Evidence, current, require_whole
 from onceval.analysis.report import moment
 from onceval.core.errors import Damage, Mistake, Mistakes
 from onceval.core.notes import Origin, Selection
@@ -19,6 +19,7 @@ from onceval.ledger.reader import Ledger
 from onceval.ledger.sqlite import SALVAGE
 from onceval.spec.evalfile import Eval
 from onceval.spec.planner import Draft
+from onceval.spec.redraft import redraft
 from onceval.workspace.reads import OWN
 from onceval.workspace.sources import file_digest
 
@@ -36,7 +37,18 @@ class Request(Struct):
 
 
 class Proposal:
-    def __init__(self, request: Request, evaluation: Eval, draft: Draft, home: Home, ledger: Ledger) -> None:
+    def __init__(
+        self, request: Request, evaluation: Eval, draft: Draft | None, home: Home, ledger: Ledger
+    ) -> None:
+        """There is no draft for `regrade`, whose trials are the ledger's."""
+        self.regraded = None if draft else ledger.experiments.get(request.experiment or "")
+        if draft is None:
+            require_whole(home, ledger, evaluation.settings.name)
+            if self.regraded is None or self.regraded.design.name != evaluation.settings.name:
+                raise Mistake(
+                    f"The ledger has no such experiment of {evaluation.settings.name}. Run it first."
+                )
+            draft = redraft(evaluation, ledger, self.regraded)
         self.request, self.eval, self.draft, self.home, self.ledger = request, evaluation, draft, home, ledger
         self.design = draft.design
         self.previous = current(home, ledger, self.design.name)
@@ -44,13 +56,17 @@ class Proposal:
         self.losses = Losses(ledger, self.design.name, self.unobserved, time.time())
         self.survey = self._survey()
         self.id = self.survey.experiment
-        self.labels = evaluation.labels
+        self.labels = self.regraded.labels if self.regraded else evaluation.labels
         self.existing = ledger.experiments.get(self.id)
 
     def _survey(self) -> Survey:
         def survey(origin: Origin) -> Survey:
             return Survey(self.eval, self.draft, self.ledger, self.losses, origin)
 
+        if self.regraded:
+            return Survey(
+                self.eval, self.draft, self.ledger, self.losses, "regrade", self.regraded.plan.draws
+            )
         if self.request.command == "redo":
             return survey("redo")
         plain = survey("run")
@@ -66,16 +82,21 @@ class Proposal:
     def preview(self) -> dict[str, Any]:
         survey, previous = self.survey, self.previous
         targets = [
-            {"target": label, "planned": self.design.samples * self.design.repeats}
+            {
+                "target": label,
+                "model": planned.identity.get("model"),
+                "planned": self.design.samples * self.design.repeats,
+            }
             | {name: getattr(arm, name) for name in ("reused", "holes", "to_run", "redrawn")}
             | {"estimated_usd": arm.estimate}
-            for label, arm in zip(self.labels, survey.arms, strict=True)
+            for label, planned, arm in zip(self.labels, self.design.arms, survey.arms, strict=True)
         ]
         estimates = [arm.estimate for arm in survey.arms]
         return {
             "experiment": self.id,
             "name": self.design.name,
             "state": "finished" if self.finished else "unfinished" if self.existing else "new",
+            "command": self.request.command,
             "samples": self.design.samples,
             "repeats": self.design.repeats,
             "graders": [column.name for column in self.design.columns],
@@ -101,8 +122,9 @@ class Proposal:
             raise Damage(f"The ledger {self.home.ledger} is damaged: {faults[0]}. {SALVAGE}")
         self._check_named()
         self._check_reads()
-        if self.finished:
+        if self.finished and not self.regraded:
             return
+        self._check_judges()
         self.survey.unbounded.check()
         if self.request.yes:
             return
@@ -116,6 +138,16 @@ class Proposal:
                 f"Experiment {self.previous.id[:12]} is unfinished, and this change abandons {abandoned:,} of its "
                 "trials that may have been paid for. Undo the change to resume it, or add --yes to go on."
             )
+
+    def _check_judges(self) -> None:
+        budget = self.eval.budget
+        for named in (
+            self.eval.graders.listed if budget.usd is not None or budget.judge_usd is not None else ()
+        ):
+            for sender in named.grader.senders:
+                if sender.worst_case([{"role": "user", "content": ""}]) is None:
+                    why = f"the budget cannot be enforced for {named.name}: {sender.why_unbounded}"
+                    self.survey.unbounded.add(named.where, why)
 
     def _check_named(self) -> None:
         request = self.request

@@ -25,7 +25,7 @@ from onceval.engine.losses import Losses
 from onceval.engine.opening import Opening
 from onceval.ledger.reader import Experiment, Ledger
 from onceval.ledger.sqlite import SALVAGE
-from onceval.spec.parts import NamedTarget
+from onceval.spec.targets import NamedTarget
 
 BACKLOG = 2000  # records that may wait for a commit before new trials do
 
@@ -58,6 +58,7 @@ class Scheduler:
         self._dispatcher: Dispatcher = grading.dispatcher
         self._journal, self._control = self._dispatcher.journal, self._dispatcher.control
         self._workers: list[asyncio.Task[None]] = []
+        self._labels = experiment.labels
         self._alone = asyncio.Lock()
         proven = {named.fingerprint for named, count in zip(targets, answered, strict=False) if count}
         self._openings = {
@@ -160,7 +161,9 @@ class Scheduler:
         if job.row and history.target.bundle:
             # A crash from here on must leave the trial to be looked at again.
             self._journal.batch.settle(self._experiment.number, trial.slot, None)
-        await self._grading.grade(history, trial.slot.case, lambda grader: self._lost_at(job, grader))
+        await self._grading.grade(
+            history, trial.slot, self._labels[trial.slot.arm], lambda grader: self._lost_at(job, grader)
+        )
         row = assess(history, trial.slot.case.checks)
         self._journal.batch.settle(self._experiment.number, trial.slot, row)
         if job.row:

@@ -52,18 +52,18 @@ def prepare(request: Request) -> Eval:
 
 
 def execute(request: Request, evaluation: Eval, control: Control, emit: Emit) -> Report:
-    drafted = draft(evaluation)
+    drafted = None if request.command == "regrade" else draft(evaluation)
     with asyncio.Runner(loop_factory=AwakeLoop) as runner:
         return runner.run(Session(request, evaluation, drafted, control, emit).run())
 
 
 class Session:
     def __init__(
-        self, request: Request, evaluation: Eval, drafted: Draft, control: Control, emit: Emit
+        self, request: Request, evaluation: Eval, drafted: Draft | None, control: Control, emit: Emit
     ) -> None:
         self._request, self._eval, self._draft = request, evaluation, drafted
         self._control, self._emit = control, emit
-        self._name = drafted.design.name
+        self._name = evaluation.settings.name
         self._home = Home(evaluation.project.folder, request.ledger)
         self._lock = self._home.lock(self._name)
         self._next_look = 0.0
@@ -207,7 +207,7 @@ class Session:
                 parent,
                 [a.earlier for a in survey.arms],
             )
-            writer.register(plan, setting, self._draft.pages())
+            writer.register(plan, setting, proposal.draft.pages())
         proposal.ledger.refresh()
         self._home.make_current(self._name, proposal.id)
         return bool(batch)

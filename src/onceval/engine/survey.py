@@ -31,8 +31,15 @@ class ArmSurvey:
 
 class Survey:
     def __init__(
-        self, evaluation: Eval, draft: Draft, ledger: Ledger, losses: Losses, origin: Origin
+        self,
+        evaluation: Eval,
+        draft: Draft,
+        ledger: Ledger,
+        losses: Losses,
+        origin: Origin,
+        fixed: Draws | None = None,
     ) -> None:
+        """`fixed` keeps an experiment's own draws, where any other plan takes the highest."""
         self.design = draft.design
         self.origin = origin
         self.arms = [ArmSurvey() for _ in self.design.arms]
@@ -41,25 +48,27 @@ class Survey:
         self._targets = [named for named, _ in evaluation.arms]
         self._answers: list[int] = []  # the lowest and highest seq of a reused answer
         self._capped = evaluation.budget.usd is not None or evaluation.budget.repay_usd > 0
-        self.draws: Draws = pack_draws(self._draws(draft))
+        self.draws: Draws = pack_draws(self._draws(draft, fixed))
         self.experiment = experiment_id(self.design, self.draws)
 
     @property
     def reused_between(self) -> list[float]:
         return [self._ledger.time_of(seq) for seq in self._answers]
 
-    def _draws(self, draft: Draft) -> Iterator[int]:
+    def _draws(self, draft: Draft, fixed: Draws | None) -> Iterator[int]:
         lost = [unpack_draws(index.draws) for index in self._losses.draws_of(self.design)]
+        kept = unpack_draws(fixed) if fixed else None
         known = bool(self._ledger.of(self.design.name))
         for page in slots(self.design, draft.pages()):
             for slot, draws in zip(
                 page, self._ledger.draws(page) if known else [[]] * len(page), strict=True
             ):
-                yield self._draw(slot, draws, max(map(next, lost)) if lost else 0)
+                least = next(kept) if kept else max(map(next, lost)) if lost else 0
+                yield self._draw(slot, [d for d in draws if d.draw <= least] if kept else draws, least)
 
-    def _draw(self, slot: Slot, draws: list[Draw], lost_draw: int) -> int:
+    def _draw(self, slot: Slot, draws: list[Draw], least: int) -> int:
         arm = self.arms[slot.arm]
-        draw = max(draws[-1].draw, lost_draw) if draws else lost_draw
+        draw = max(draws[-1].draw, least) if draws else least
         top = draws[-1] if draws and draws[-1].draw == draw else None
         answered = top is not None and top.stage == ANSWERED
         history = self._history(slot, top) if top and top.stage is not None and not answered else None

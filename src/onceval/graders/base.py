@@ -1,9 +1,10 @@
 """The protocol of a grader."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
@@ -12,6 +13,8 @@ from onceval.core.identity import as_text
 from onceval.core.options import Options, Project
 from onceval.core.records import Status
 from onceval.core.templates import Template
+
+T = TypeVar("T")
 
 
 class Verdict(NamedTuple):
@@ -38,16 +41,27 @@ class Ungradable(Exception):
     """The grader cannot give a verdict on this answer. That is a hole, and never a failure."""
 
 
-class Question(NamedTuple):
+@dataclass(frozen=True)
+class Question(Generic[T]):
     """A paid call that a grader wants made."""
 
     sender: Sender
     identity: Any  # with the request, all that shapes the reply
     request: Any
-    usable: Callable[[Bundle], bool]  # a reply that is not may be bought again, if the user says so
+    read: Callable[[Bundle], T]  # raises Ungradable for a reply that is of no use
 
 
-Ask = Callable[[Question], Awaitable[Bundle]]  # goes through the dispatch protocol
+class Ask(Protocol):
+    """A grader's line to the engine: which trial this is, and the dispatch protocol."""
+
+    sample: str
+    target: str
+    repeat: int
+
+    @property
+    def trial(self) -> str: ...
+
+    async def __call__(self, question: Question[T]) -> T: ...
 
 
 class Grader(ABC):
@@ -55,6 +69,7 @@ class Grader(ABC):
 
     Options: ClassVar[type[Options]]
     shorthand: ClassVar[str] = "value"  # the option that `{kind: X}` sets
+    role: ClassVar[str] = ""  # reports compare each "judge" with each "labels"
     version: ClassVar[int] = 1  # raised whenever the same options could give another verdict
 
     def __init__(self, options: Any, project: Project) -> None:

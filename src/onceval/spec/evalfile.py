@@ -14,11 +14,14 @@ from onceval.core.notes import Selection
 from onceval.core.options import Count, Dollars, Duration, Options, Project, seconds
 from onceval.core.plan import Slot
 from onceval.core.secrets import Secrets
+from onceval.spec.aliases import resolve
 from onceval.spec.datasets import DatasetOptions, dataset_files
 from onceval.spec.documents import read_document
-from onceval.spec.parts import Graders, NamedTarget, read_targets
-from onceval.spec.prompts import Prompt, read_prompts
+from onceval.spec.graders import Graders
+from onceval.spec.prompts import Prompt, PromptOptions, read_prompts
 from onceval.spec.reading import Reader
+from onceval.spec.samples import Samples, dataset_options, samples
+from onceval.spec.targets import NamedTarget, read_targets
 from onceval.targets.base import Target
 
 MAX_CONCURRENCY = 10_000
@@ -37,11 +40,12 @@ class Budget(Options, kw_only=True):
             seconds(self.wall_clock)
 
 
-class Settings(Options, kw_only=True):
+class Settings(PromptOptions, kw_only=True):
     name: Name = ""
     description: str = ""
     dataset: str | list[Any] | DatasetOptions | None = None
-    prompt: str | None = None
+    prompts: dict[str, str | list[dict[str, Any]] | PromptOptions] = field(default_factory=dict)
+    models: dict[str, str | dict[str, Any]] = field(default_factory=dict)
     targets: list[Any] = field(default_factory=list)
     graders: list[Any] = field(default_factory=list)
     repeats: Annotated[int, Meta(ge=1, le=10_000)] = 1
@@ -102,14 +106,11 @@ def eval_name(path: Path) -> str:
 
 def load(path: Path, selection: Selection, with_targets: bool = True) -> Eval:
     reader, value = _open(path)
-    if not with_targets or selection.models:
-        value = {**value, "targets": _swapped(value.get("targets"), selection.models) if with_targets else []}
-    value = reader.expand(value)
-    settings = Settings(**{"name": path.stem, **reader.fields(Settings, value, (), also=["$schema"])})
-    examples = {"dataset": "data.jsonl", "graders": "[exact]"} | (
-        {"targets": "[openai/MODEL]"} if with_targets else {}
+    value = reader.expand(
+        resolve(value if with_targets else {**value, "targets": []}, selection.models * with_targets)
     )
-    for key, example in examples.items():
+    settings = Settings(**{"name": path.stem, **reader.fields(Settings, value, (), also=["$schema"])})
+    for key, example in [("dataset", "data.jsonl")] + [("targets", "[openai/MODEL]")] * with_targets:
         if not value.get(key):
             reader.complain((key,), f"`{key}` is missing or empty. Write, for example, {key}: {example}")
     try:
@@ -117,15 +118,25 @@ def load(path: Path, selection: Selection, with_targets: bool = True) -> Eval:
     except ValueError as error:
         reader.complain(("outage_patience",), error)
 
+    def read_rows(file: str) -> Samples:
+        return samples(DatasetOptions(path=file), folder, ("graders",), reader)
+
     folder = path.parent.resolve()
-    dataset = _dataset(settings.dataset, reader)
+    dataset = dataset_options(settings.dataset, ("dataset",), reader)
+    shared = PromptOptions(**{key: getattr(settings, key) for key in PromptOptions.__struct_fields__})
+    prompts = read_prompts(shared, settings.prompts, dataset, folder, reader)
     graders = Graders(settings.graders, reader)
     own = [folder / path.name, *(dataset_files(dataset, folder) if dataset else []), *graders.files(folder)]
-    calls = settings.budget.target_calls if settings.budget else None
-    project = Project(folder, Secrets(os.environ), calls, frozenset(file.resolve() for file in own))
+    project = Project(
+        folder,
+        Secrets(os.environ),
+        settings.budget.target_calls if settings.budget else None,
+        frozenset(file.resolve() for file in own),
+        prompts[0].template if prompts else None,
+        read_rows,
+    )
     targets = read_targets(settings.targets, reader, project)
     graders.build(project)
-    prompts = read_prompts(settings.prompt, reader)
     return Eval(path, settings, selection, project, reader, dataset, prompts, targets, graders)
 
 
@@ -135,33 +146,3 @@ def _open(path: Path) -> tuple[Reader, dict[str, Any]]:
         advice = "`onceval init` writes an example."
         raise Mistake(f"{path}:1: an eval file is a mapping with dataset, targets and graders. {advice}")
     return Reader(document), document.value
-
-
-def _dataset(value: str | list[Any] | DatasetOptions | None, reader: Reader) -> DatasetOptions | None:
-    if isinstance(value, str | list):
-        key = "path" if isinstance(value, str) else "rows"
-        return reader.options(DatasetOptions, {key: value}, ("dataset",)) if value else None
-    return value
-
-
-def _swapped(targets: Any, models: list[str]) -> list[Any]:
-    """The targets for `-m`. A model that the file names keeps its entry. Another takes the first entry's
-    parameters; and its address and key only if the provider is the same, so that no key goes astray."""
-    listed = targets if isinstance(targets, list) else [targets]
-    entries = [{"model": entry} if isinstance(entry, str) else entry for entry in listed]
-    entries = [entry for entry in entries if isinstance(entry, dict) and isinstance(entry.get("model"), str)]
-    swapped = []
-    for model in models:
-        named = [entry for entry in entries if model in (entry["model"], entry.get("label"))]
-        kin = [entry for entry in entries if entry["model"].partition("/")[0] == model.partition("/")[0]]
-        base = {
-            k: v for k, v in (kin or entries or [{}])[0].items() if k not in ("label", "price", "retry_safe")
-        }
-        if not kin:
-            base = {
-                k: v
-                for k, v in base.items()
-                if k not in ("base_url", "api", "api_key", "api_key_env", "headers")
-            }
-        swapped += named or [{**base, "model": model}]
-    return swapped

@@ -8,10 +8,10 @@ import msgspec
 
 from onceval.core.errors import Mistake, suggest
 from onceval.core.fields import lookup
-from onceval.core.identity import digest, identify
+from onceval.core.identity import canonical, digest, identify
 from onceval.core.plan import Arm, Case, Check, Design
-from onceval.spec.datasets import read_samples
 from onceval.spec.evalfile import Eval
+from onceval.spec.samples import Samples, samples
 from onceval.spec.scratch import Scratch
 
 T = TypeVar("T")
@@ -45,15 +45,13 @@ class Planner:
         self.eval = evaluation
         self.scratch = Scratch()
         self._arms = evaluation.arms
-        self._shown = sorted({column for prompt in evaluation.prompts for column in prompt.columns})
+        self.shown = sorted({column for prompt in evaluation.prompts for column in prompt.columns})
         self._faults: dict[str, int] = {}
         self._complaints = 0
 
-    def samples(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        evaluation = self.eval
-        if evaluation.dataset:
-            where = evaluation.reader.where(("dataset",))
-            yield from read_samples(evaluation.dataset, evaluation.project.folder, evaluation.mistakes, where)
+    def samples(self) -> Samples:
+        if dataset := self.eval.dataset:
+            yield from samples(dataset, self.eval.project.folder, ("dataset",), self.eval.reader)
 
     def _complain(self, where: str, message: str) -> None:
         """A mistake that many rows share is told for the first few, so that it hides no other."""
@@ -83,7 +81,8 @@ class Planner:
                     self._complain(where, _no_input(sample))
                 continue
             request = self._trying(where, named.label, named.target.request, prompt, sample)
-            key = identify(self.eval.settings.name, named.fingerprint, sample.get("id"), request)
+            shown = canonical((self.eval.settings.name, named.fingerprint, sample.get("id"), request))
+            key = digest(self.eval.project.secrets.scrub(shown))  # so that a new key is not a new trial
             # Rows, or prompts, that look alike to a target are still separate trials.
             if ("id" not in sample or len(prompts) > 1) and (count := self.scratch.count(key)[0]) > 1:
                 key = identify(key, count)
@@ -97,12 +96,12 @@ class Planner:
                 self._complain(where, f"the id {given!r} is also used at {first}. Each row needs its own")
             return str(given)
         shown = []
-        for column in self._shown:
+        for column in self.shown:
             try:
                 shown.append(_encode(lookup(sample, column)))
             except KeyError:
                 continue
-        if not shown or "row" in self._shown:
+        if not shown or "row" in self.shown:
             answer = sample.get("expected")
             shown = [_encode(value) for name, value in sample.items() if value != answer or name == "input"]
         made = digest(b"\0".join(sorted(set(shown)))).hex()[:12]
@@ -110,11 +109,27 @@ class Planner:
         return made if count == 1 else f"{made}-{count}"
 
     def checks(self, where: str, sample: dict[str, Any]) -> list[Check]:
-        checks = []
-        for column, named in enumerate(self.eval.graders.listed):
-            reference = self._trying(where, named.name, named.grader.reference, sample)
-            checks.append(Check(column, identify(named.fingerprint, reference), named.required))
+        checks, before = [], self._complaints
+        for column, named, seen in (
+            self._trying(where, "graders", lambda: list(self.eval.graders.of(sample))) or ()
+        ):
+            reference = self._trying(where, named.name, named.grader.reference, seen)
+            checks.append(Check(column, identify(named.fingerprint, reference), named.keys.required))
+        unread = len(self.eval.graders.listed) < len(self.eval.settings.graders) or self._complaints > before
+        if not unread and not any(check.required for check in checks):
+            advice = "List one in the eval file, such as graders: [exact]"
+            self._complain(
+                where, f"no required grader applies to this row, so any answer would pass. {advice}"
+            )
         return checks
+
+    def encode(self, case: Case) -> bytes:
+        data = _encode(case)
+        if self.eval.project.secrets.scrub(data) != data:
+            self._complain(
+                "", f"sample {case.id} or its prompt holds a secret, which may not be stored. Remove it"
+            )
+        return data
 
     def selected(self, cases: Iterable[Case]) -> Iterator[bytes]:
         """`--limit` ranks samples by a hash of their ids: a larger limit keeps a smaller one's samples."""
@@ -124,11 +139,7 @@ class Planner:
             if selection.samples and case.id not in selection.samples:
                 continue
             unmet.discard(case.id)
-            data = _encode(case)
-            if self.eval.project.secrets.scrub(data) != data:
-                self._complain(
-                    "", f"sample {case.id} or its prompt holds a secret, which may not be stored. Remove it"
-                )
+            data = self.encode(case)
             if selection.limit:
                 self.scratch.keep("cases", data, identify("limit", case.id))
             else:

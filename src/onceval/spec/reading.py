@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Collection, Iterator
-from importlib import import_module
 from types import UnionType
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
@@ -41,7 +40,7 @@ class Reader:
 
     def expand(self, value: Any, place: Place = ()) -> Any:
         """Fills in `${VAR}` and `${VAR:-default}`, everywhere but in a dataset's rows."""
-        if place == ("dataset", "rows") or (place == ("dataset",) and isinstance(value, list)):
+        if place[-2:] == ("dataset", "rows") or (place[-1:] == ("dataset",) and isinstance(value, list)):
             return value
         if isinstance(value, list):
             return [self.expand(item, (*place, index)) for index, item in enumerate(value)]
@@ -155,8 +154,3 @@ def _plainly(error: Exception) -> str:
     )
     text = re.sub(r"`\w+`", lambda found: _PLAIN.get(found[0], found[0]), text)
     return text[0].lower() + text[1:].replace("`$", "`")
-
-
-def load_kind(reference: str) -> Any:
-    module, _, name = reference.partition(":")
-    return getattr(import_module(module), name)

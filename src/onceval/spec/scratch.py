@@ -1,6 +1,7 @@
 """Temporary storage for planning, so that memory stays flat however many rows there are."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import apsw
 
@@ -14,26 +15,37 @@ class Scratch:
         self._run(
             """PRAGMA journal_mode = off; PRAGMA cache_size = -16384;
                CREATE TABLE seen (key PRIMARY KEY, count, first) WITHOUT ROWID;
+               CREATE TABLE filed (key PRIMARY KEY, data);
                CREATE TABLE kept (shelf, rank, data); BEGIN"""
         ).fetchall()
 
+    def _write(self, sql: str, *values: str | bytes) -> list[Any]:
+        try:
+            return self._run(sql, values).fetchall()
+        except (apsw.FullError, apsw.IOError) as error:
+            raise Mistake(
+                f"Cannot write a temporary file: {error}. Free some space, or set TMPDIR."
+            ) from error
+
     def count(self, key: str | bytes, where: str = "") -> tuple[int, str]:
         """How many times this key has now been seen, and where it first was."""
-        try:
-            self._run("INSERT INTO seen VALUES (?, 1, ?) ON CONFLICT DO NOTHING", (key, where))
-            if self._db.changes():
-                return 1, where
-            sql = "UPDATE seen SET count = count + 1 WHERE key = ? RETURNING count, first"
-            count, first = self._run(sql, (key,)).fetchall()[0]
-        except (apsw.FullError, apsw.IOError) as error:
-            raise _no_room(error) from error
-        return int(str(count)), str(first)
+        self._write("INSERT INTO seen VALUES (?, 1, ?) ON CONFLICT DO NOTHING", key, where)
+        if self._db.changes():
+            return 1, where
+        count, first = self._write(
+            "UPDATE seen SET count = count + 1 WHERE key = ? RETURNING count, first", key
+        )[0]
+        return count, first
+
+    def put(self, key: str, data: bytes) -> None:
+        self._write("REPLACE INTO filed VALUES (?, ?)", key, data)
+
+    def get(self, key: str) -> bytes | None:
+        rows = self._write("SELECT data FROM filed WHERE key = ?", key)
+        return rows[0][0] if rows else None
 
     def keep(self, shelf: str, data: bytes, rank: bytes = b"") -> None:
-        try:
-            self._run("INSERT INTO kept VALUES (?, ?, ?)", (shelf, rank, data))
-        except (apsw.FullError, apsw.IOError) as error:
-            raise _no_room(error) from error
+        self._write("INSERT INTO kept VALUES (?, ?, ?)", shelf, rank, data)
 
     def kept(self, shelf: str, limit: int | None = None) -> Iterator[bytes]:
         """In the order of keeping; with `limit`, only that many of the lowest rank."""
@@ -41,7 +53,3 @@ class Scratch:
         sql = f"SELECT data FROM kept WHERE shelf = ?1 {lowest if limit else ''} ORDER BY rowid"
         for (data,) in self._db.execute(sql, (shelf, limit) if limit else (shelf,)):
             yield data
-
-
-def _no_room(error: Exception) -> Mistake:
-    return Mistake(f"Cannot write a temporary file: {error}. Free some space, or set TMPDIR.")

@@ -4,6 +4,7 @@
 KINDS = {
     "python": "onceval.targets.function:FunctionTarget",
     "command": "onceval.targets.command:CommandTarget",
+    "http": "onceval.targets.http:HttpTarget",
     "recorded": "onceval.targets.recorded:RecordedTarget",
     "model": "onceval.targets.model:ModelTarget",
 }

@@ -14,6 +14,7 @@ class Target(Sender):
 
     Options: ClassVar[type[Options]]
     needs_prompt = True
+    needs_version = False
     in_process = False  # a crash of one call can take down every other
 
     label: str
@@ -29,11 +30,6 @@ class Target(Sender):
 
     def estimate(self, request: Any) -> float | None:
         return self.worst_case(request)
-
-    @property
-    def why_unbounded(self) -> str:
-        """What the user must change if `worst_case` is None."""
-        return "give it `price: {call: USD}`, the most that one call can cost"
 
     def changed(self) -> Path | None:
         """A source that was edited since the plan was made."""

@@ -1,0 +1,108 @@
+"""Verdicts that were given elsewhere, in a column of the dataset or in a file of their own."""
+
+from collections import defaultdict
+from typing import Any
+
+from onceval.core.dispatch import Bundle
+from onceval.core.errors import suggest
+from onceval.core.fields import lookup
+from onceval.core.identity import as_text, identify
+from onceval.core.options import Options, Project
+from onceval.graders.base import Ask, Grader, Ungradable, Verdict, verdict
+from onceval.graders.text import normal
+
+_YES = {"pass", "passed", "true", "yes", "y", "1", "1.0", "correct", "good"}
+_NO = {"fail", "failed", "false", "no", "n", "0", "0.0", "incorrect", "wrong", "bad"}
+_KEYS = ("trial", "sample", "target", "repeat", "output")
+
+
+class LabelsOptions(Options, kw_only=True):
+    column: str | dict[str, str] = "label"  # or one for each target's label
+    path: str | None = None
+
+
+def _label(row: dict[str, Any], column: str) -> bool | None:
+    """None for an answer that nobody labelled."""
+    word = as_text(value).strip().lower() if (value := _cell(row, column)) is not None else ""
+    if word and word not in _YES | _NO:
+        raise ValueError(
+            f"the label {word[:40]!r} is neither pass nor fail (or true and false, yes and no, 1 and 0)"
+        )
+    return word in _YES if word else None
+
+
+def _cell(row: dict[str, Any], column: str) -> Any:
+    try:
+        return lookup(row, column)
+    except KeyError:
+        return None
+
+
+class Labels(Grader):
+    Options = LabelsOptions
+    shorthand = "column"
+    role = "labels"
+
+    def __init__(self, options: LabelsOptions, project: Project) -> None:
+        super().__init__(options, project)
+        self._columns = options.column if isinstance(options.column, dict) else {"": options.column}
+        self._filed: defaultdict[str, list[tuple[dict[str, str], bool]]] = defaultdict(
+            list
+        )  # by trial or sample
+        if options.path:
+            self._read(options, project)
+            self.identity["labels"] = identify(self._filed).hex()
+
+    def _read(self, options: LabelsOptions, project: Project) -> None:
+        if not isinstance(options.column, str):
+            raise ValueError(
+                "with `path`, `column` is one name; the file's `target` column tells targets apart"
+            )
+        for where, row in project.read_rows(options.path or ""):
+            keys = {key: normal(cell) for key in _KEYS if (cell := _cell(row, key)) not in (None, "")}
+            if "id" in row:
+                keys.setdefault("sample", row["id"])
+            try:
+                label = _label(row, options.column)
+                if label is not None and not (keys.get("trial") or keys.get("sample")):
+                    raise ValueError("a label needs a `trial` or a `sample` column to say what it is about")
+            except ValueError as error:
+                raise ValueError(f"{where}: {error}") from None
+            if label is not None:
+                # A trial's id says it all, and survives a spreadsheet that reformats the output.
+                self._filed[keys.get("trial", "")[:12] or keys["sample"]].append(
+                    ({} if "trial" in keys else keys, label)
+                )
+        if not self._filed:
+            raise ValueError(f"{options.path} has no label in a column {options.column!r}")
+
+    def reference(self, sample: dict[str, Any]) -> dict[str, bool | None] | None:
+        if self.options.path:
+            return None
+        for column in self._columns.values():
+            try:
+                lookup(sample, column)
+            except KeyError:
+                if (hint := suggest(column, sample)).startswith("Did"):  # else this row has just no label
+                    raise ValueError(f"there is no column {column!r}. {hint}") from None
+        return {target: _label(sample, column) for target, column in self._columns.items()}
+
+    async def grade(self, bundle: Bundle, reference: dict[str, bool | None] | None, ask: Ask) -> Verdict:
+        if reference is not None:
+            labels = {reference.get(ask.target, reference.get(""))} - {None}
+        else:
+            facts = {
+                "sample": ask.sample,
+                "target": ask.target,
+                "repeat": str(ask.repeat),
+                "output": normal(bundle.output),
+            }
+            filed = self._filed.get(ask.trial[:12]) or self._filed.get(ask.sample, [])
+            labels = {label for keys, label in filed if keys.items() <= facts.items()}
+        if not labels:
+            raise Ungradable("this answer has no label")
+        return (
+            verdict(bool(labels.pop()))
+            if len(labels) == 1
+            else Verdict("uncertain", None, "its labels disagree")
+        )

@@ -1,0 +1,137 @@
+"""Builds the graders that an eval file lists, and those that a row brings in its `graders` column."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from onceval.core.errors import Mistake
+from onceval.core.identity import as_text, canonical, identify
+from onceval.core.options import Options, Project
+from onceval.core.plan import Column
+from onceval.graders import FOR_ROWS, KINDS
+from onceval.graders.base import Grader
+from onceval.spec.datasets.text import Place
+from onceval.spec.documents import Document
+from onceval.spec.kinds import Entry, distinct, find_kind, read_entry
+from onceval.spec.reading import Reader
+
+
+class GraderKeys(Options, kw_only=True):
+    """What every kind of grader takes."""
+
+    name: str = ""
+    required: bool = True
+    tag: str = ""  # it grades only the samples that have this tag
+
+
+class NamedGrader(NamedTuple):
+    grader: Grader
+    name: str
+    keys: GraderKeys
+    fingerprint: str
+    where: str
+
+
+def _flattened(value: Any) -> tuple[Any, dict[str, Any]]:
+    """Options may stand under the kind or beside it, and a lone value is the main one."""
+    kind = find_kind(value, KINDS, "grader", GraderKeys)
+    beside = dict(value) if isinstance(value, dict) else {}
+    under = beside.pop(kind.name, None)
+    if not isinstance(under, dict):
+        under = {} if under is None else {kind.maker.shorthand: under}
+    return kind, under | beside
+
+
+class Graders:
+    """Read in two steps, since a target's sources leave out the graders' files."""
+
+    def __init__(self, values: list[Any], reader: Reader) -> None:
+        self._reader = reader
+        self._entries: list[Entry] = []
+        self.listed: list[NamedGrader] = []
+        self.columns: list[Column] = []
+        self._for_row = lru_cache(1024)(self._build_for_row)
+        for index, value in enumerate(values):
+            place: Place = ("graders", index)
+            try:
+                if entry := read_entry(*_flattened(value), GraderKeys, place, reader):
+                    self._entries.append(entry)
+            except ValueError as error:
+                reader.complain(place, error)
+
+    def files(self, folder: Path) -> list[Path]:
+        return [file for entry in self._entries for file in entry.kind.maker.files(entry.options, folder)]
+
+    def build(self, project: Project) -> None:
+        self._project = project
+        names = [
+            e.keys.name or getattr(e.options, "python", "").rpartition(":")[2] or e.kind.name
+            for e in self._entries
+        ]
+        for entry, name in zip(self._entries, distinct(names), strict=True):
+            try:
+                named = self._build(entry, name, self._reader.where(entry.place))
+            except ValueError as error:
+                self._reader.complain(entry.place, error)
+            else:
+                self.listed.append(named)
+                self.columns.append(Column(name, named.fingerprint, named.grader.role))
+
+    def _build(self, entry: Entry, name: str, where: str) -> NamedGrader:
+        grader = entry.kind.maker(entry.options, self._project)
+        parts = {"options": msgspec.to_builtins(grader.identity), "version": grader.version}
+        return NamedGrader(
+            grader, name, entry.keys, identify(entry.kind.identity(parts, self._project)).hex(), where
+        )
+
+    def of(self, sample: dict[str, Any]) -> Iterator[tuple[int, NamedGrader, dict[str, Any]]]:
+        """Each grader of a sample, with its column and the sample as it sees it. Raises ValueError."""
+        for column, named in enumerate(self.listed):
+            if not named.keys.tag or named.keys.tag in sample.get("tags", ()):
+                yield column, named, sample
+        for value in _own(sample) if "graders" in sample else ():
+            kind, options = _flattened(value)
+            if kind.name not in FOR_ROWS:
+                raise ValueError(
+                    f"a dataset may not bring a `{kind.name}` grader. List it in the eval file, with a `tag`"
+                )
+            # A row's value stands in for `expected`, so that it is data and never a template.
+            seen = {**sample, "expected": options.pop("value")} if "value" in options else sample
+            named = self._for_row(canonical({kind.name: options}))
+            if (shared := Column(named.name, "")) not in self.columns:
+                self.columns.append(shared)
+            yield self.columns.index(shared), named, seen
+
+    def _build_for_row(self, text: bytes) -> NamedGrader:
+        if b"{{" in text or b"{%" in text:
+            raise ValueError("a row's grader is data, and cannot hold a template")
+        reader = Reader(Document(None, "", {}))
+        entry = read_entry(*_flattened(msgspec.json.decode(text)), GraderKeys, (), reader)
+        try:
+            reader.mistakes.check()
+        except Mistake as mistake:
+            raise ValueError(str(mistake).replace(":1: ", "")) from None
+        assert entry
+        name = entry.keys.name or entry.kind.name
+        return self._build(
+            entry, f"{name} (row)" if any(named.name == name for named in self.listed) else name, ""
+        )
+
+
+def _own(sample: dict[str, Any]) -> list[Any]:
+    """A spreadsheet's cell holds JSON, or names with commas between."""
+    value = sample["graders"] or []
+    if isinstance(value, str):
+        as_json = value.lstrip().startswith(("[", "{"))
+        try:
+            value = (
+                msgspec.json.decode(value)
+                if as_json
+                else [name.strip() for name in value.split(",") if name.strip()]
+            )
+        except msgspec.DecodeError as error:
+            raise ValueError(f"the cell {as_text(value)[:60]!r} is not JSON: {error}") from None
+    return value if isinstance(value, list) else [value]

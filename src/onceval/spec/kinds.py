@@ -1,0 +1,70 @@
+"""Finds the class behind an entry of `targets` or `graders`, built in or from another package."""
+
+from collections import Counter
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from onceval.core.errors import suggest
+from onceval.core.options import Options, Project
+from onceval.spec.datasets.text import Place
+from onceval.spec.reading import Reader
+
+
+class Kind(NamedTuple):
+    name: str
+    maker: Any
+    release: str = ""  # of the package that it comes from, which is part of its identity
+
+    def identity(self, parts: dict[str, Any], project: Project) -> dict[str, Any]:
+        """Without empty parts, so that a later release can add an option and keep old fingerprints."""
+        parts = {"kind": self.name, "package": self.release, **parts}
+        return dict(
+            project.secrets.clean({key: part for key, part in parts.items() if part not in (None, "", {})})
+        )
+
+
+class Entry(NamedTuple):
+    kind: Kind
+    options: Any
+    keys: Any  # those that every kind takes
+    place: Place
+
+
+def find_kind(value: Any, built_in: dict[str, str], what: str, keys: type[Options]) -> Kind:
+    """Raises ValueError. Other packages' kinds are in the entry point group `onceval.<what>s`."""
+    names = [
+        name for name in (value if isinstance(value, dict) else [value]) if name not in keys.__struct_fields__
+    ]
+    first, offered = names[0] if names else "", {}
+    if not isinstance(first, str) or first not in built_in:
+        from importlib.metadata import entry_points
+
+        offered = {point.name: point for point in entry_points(group=f"onceval.{what}s")}
+    if point := offered.get(str(first)):
+        try:
+            return Kind(point.name, point.load(), point.dist.version if point.dist else "")
+        except Exception as error:
+            raise ValueError(
+                f"the {what} {first!r} could not be loaded from {point.value}: {error}"
+            ) from None
+    if (name := next((name for name in built_in if name in names), None)) is None:
+        raise ValueError(f"unknown kind of {what} {first!r}. {suggest(first, [*built_in, *offered])}")
+    module, _, maker = built_in[name].partition(":")
+    return Kind(name, getattr(import_module(module), maker))
+
+
+def read_entry(
+    kind: Kind, value: dict[str, Any], keys: type[Options], place: Place, reader: Reader
+) -> Entry | None:
+    common = reader.options(keys, {key: value[key] for key in keys.__struct_fields__ if key in value}, place)
+    options = reader.options(kind.maker.Options, value, place, also=keys.__struct_fields__)
+    return Entry(kind, options, common, place) if options is not None and common is not None else None
+
+
+def distinct(names: list[str]) -> list[str]:
+    seen: Counter[str] = Counter()
+    numbered = []
+    for name in names:
+        seen[name] += 1
+        numbered.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
+    return numbered

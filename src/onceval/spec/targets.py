@@ -1,0 +1,54 @@
+"""Builds the targets that an eval file lists."""
+
+from typing import Any, NamedTuple
+
+from onceval.core.identity import identify
+from onceval.core.options import Options, Project
+from onceval.spec.kinds import Entry, distinct, find_kind, read_entry
+from onceval.spec.reading import Reader
+from onceval.targets import KINDS
+from onceval.targets.base import Target
+
+
+class TargetKeys(Options, kw_only=True):
+    """What every kind of target takes."""
+
+    label: str = ""
+    version: str = ""
+
+
+class NamedTarget(NamedTuple):
+    target: Target
+    label: str
+    identity: dict[str, Any]
+    fingerprint: str
+    where: str
+
+
+def read_targets(values: list[Any], reader: Reader, project: Project) -> list[NamedTarget]:
+    built: list[tuple[Entry, Target]] = []
+    for index, value in enumerate(values):
+        place, value = ("targets", index), {"model": value} if isinstance(value, str) else value
+        try:
+            kind = find_kind(value, KINDS, "target", TargetKeys)
+            if entry := read_entry(kind, value, TargetKeys, place, reader):
+                built.append((entry, kind.maker(entry.options, project)))
+                if kind.maker.needs_version and not entry.keys.version:
+                    advice = 'Give it one that changes when it does, such as version: "${GIT_SHA}"'
+                    raise ValueError(
+                        f"nobody can see behind this target, so it must state a `version`. {advice}"
+                    )
+        except ValueError as error:
+            reader.complain(place, error)
+    named: list[NamedTarget] = []
+    labels = distinct([project.secrets.clean(entry.keys.label or target.label) for entry, target in built])
+    for (entry, target), label in zip(built, labels, strict=True):
+        identity = entry.kind.identity({**target.identity, "version": entry.keys.version}, project)
+        fingerprint = identify(identity).hex()
+        if twin := next((other for other in named if other.fingerprint == fingerprint), None):
+            advice = "Use `repeats` for more answers, or give them different `version`s"
+            reader.complain(entry.place, f"this target is the same as {twin.label} at {twin.where}. {advice}")
+        elif entry.keys.label and label != entry.keys.label:
+            reader.complain(entry.place, f"two targets have the label {entry.keys.label!r}")
+        named.append(NamedTarget(target, label, identity, fingerprint, reader.where(entry.place)))
+    return named

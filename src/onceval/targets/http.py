@@ -1,0 +1,164 @@
+"""Any HTTP service: a templated request, and a path to the answer in its reply."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any, Literal
+from urllib.parse import quote, urlsplit
+
+import msgspec
+
+from onceval.core.dispatch import Bundle, Fault, Raw, ToolCall
+from onceval.core.errors import Mistake
+from onceval.core.fields import lookup
+from onceval.core.options import Options, Project
+from onceval.core.templates import Template
+from onceval.providers.address import check_headers, check_url, learn_secrets, public_headers, public_url
+from onceval.providers.http import Http, status_fault, transport_fault
+from onceval.targets.base import PricedOptions, PricedTarget
+
+
+class Service(Options, kw_only=True):
+    url: str
+    method: Literal["POST", "GET", "PUT", "PATCH"] = "POST"
+    headers: dict[str, str] = msgspec.field(default_factory=dict)
+    body: Any = None
+    output: str | None = None  # these three are paths in a JSON reply
+    tool_calls: str | None = None
+    cost: str | None = None
+
+    def __post_init__(self) -> None:
+        check_url(self.url, "`url`")
+        check_headers(self.headers)
+        if "{" in urlsplit(self.url).netloc:
+            raise ValueError("the host in `url` cannot come from the dataset")
+
+
+class HttpOptions(PricedOptions, kw_only=True):
+    http: Service
+
+
+class HttpTarget(PricedTarget):
+    Options = HttpOptions
+    needs_prompt = False
+    needs_version = True
+
+    def __init__(self, options: HttpOptions, project: Project) -> None:
+        super().__init__(options)
+        self._service = service = options.http
+        self._url = Template(service.url, escape=_in_url)
+        self._headers = Template(service.headers)
+        bare = service.body is None and service.method != "GET" and not self._url.names
+        self._body = Template({"input": "{{ input }}"} if bare else service.body, typed=True)
+        if not (self._url.names or self._headers.names or self._body.names):
+            raise ValueError(
+                'the request uses no column, so all samples would look alike. Add "{{ input }}" to its body'
+            )
+        self._http = Http()
+        learn_secrets(service.url, service.headers, project.secrets)
+        if isinstance(service.body, dict):
+            project.secrets.learn(
+                {key: value for key, value in service.body.items() if isinstance(value, str)}
+            )
+        self.label = self.endpoint = public_url(service.url).partition("?")[0]
+        self.identity = msgspec.to_builtins(service) | {
+            "url": public_url(service.url),
+            "headers": public_headers(service.headers),
+        }
+
+    def request(self, prompt: Any, sample: dict[str, Any]) -> list[Any]:
+        """`input` is the prompt, if the eval has one. Credentials are left for `send` to add."""
+        given = {} if prompt is None else {"input": prompt, "prompt": prompt}
+        url, headers, body = (part.render(sample, **given) for part in (self._url, self._headers, self._body))
+        check_headers(headers)
+        return [
+            url if self._url.names else "",
+            {k: v for k, v in headers.items() if v != self._service.headers[k]},
+            body,
+        ]
+
+    async def probe(self) -> bool:
+        """Only connects: any request might have an effect."""
+        from onceval.providers.connections import find_route
+
+        address = urlsplit(self._service.url)
+        address = urlsplit(find_route(address).proxy or self._service.url)
+        try:
+            async with asyncio.timeout(10):
+                _, writer = await asyncio.open_connection(address.hostname, address.port or address.scheme)
+        except OSError:
+            return False
+        writer.close()
+        return True
+
+    async def preflight(self) -> None:
+        if not await self.probe():
+            raise Mistake(f"cannot connect to {self.endpoint}. Is it running?")
+
+    async def send(self, request: list[Any], dispatch: str) -> Raw:
+        url, varying, body = request
+        kind = (
+            "text/plain; charset=utf-8"
+            if isinstance(self._service.body, str) and isinstance(body, str)
+            else "application/json"
+        )
+        data = (
+            None
+            if body is None
+            else msgspec.json.encode(body)
+            if kind == "application/json"
+            else body.encode()
+        )
+        given = {name.lower(): value for name, value in (self._service.headers | varying).items()}
+        headers = {"idempotency-key": dispatch} | ({} if data is None else {"content-type": kind}) | given
+        return await self._http.fetch(
+            self._service.method, url or self._service.url, headers, data, self.timeout
+        )
+
+    def read(self, raw: Raw, at: float) -> Bundle | Fault:
+        if fault := (status_fault(raw) if raw.status else None) or transport_fault(raw):
+            return fault
+        service, text = self._service, raw.body.decode(errors="replace")
+        bundle = Bundle(text, request_id=raw.meta.get("request_id", ""), usd=self.usd)
+        if not (service.output or service.tool_calls or service.cost):
+            return bundle
+        try:
+            reply = msgspec.json.decode(text)
+            bundle.output = lookup(reply, service.output) if service.output else reply
+        except (KeyError, ValueError, RecursionError):
+            bundle.code, bundle.crashed = "no_output", True
+            bundle.detail = (
+                f"the reply is not JSON with a value at {service.output or 'its top'}\n{text[:500]}"
+            )
+            return bundle
+        calls, usd = _optional(reply, service.tool_calls), _optional(reply, service.cost)
+        bundle.tool_calls = [_tool_call(call) for call in calls] if isinstance(calls, list) else []
+        if isinstance(usd, int | float) and 0 <= usd < 1e12:
+            bundle.usd = float(usd)
+        return bundle
+
+    async def close(self) -> None:
+        await self._http.close()
+
+
+def _in_url(text: str) -> str:
+    if text in (".", ".."):
+        raise ValueError(f"{text!r} would change the URL's path")
+    return quote(text, safe="")
+
+
+def _optional(reply: Any, path: str | None) -> Any:
+    try:
+        return lookup(reply, path) if path else None
+    except KeyError:
+        return None
+
+
+def _tool_call(call: Any) -> ToolCall:
+    """In OpenAI's spelling, Anthropic's, LangChain's, or as a bare name."""
+    if not isinstance(call, dict):
+        return ToolCall(str(call), None)
+    call = call["function"] if isinstance(call.get("function"), dict) else call
+    arguments = next((call[key] for key in ("arguments", "input", "args") if key in call), None)
+    with suppress(ValueError, RecursionError):
+        arguments = msgspec.json.decode(arguments) if isinstance(arguments, str) else arguments
+    return ToolCall(str(call.get("name", "")), arguments)
