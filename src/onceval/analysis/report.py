@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from onceval.analysis.evidence import Evidence
-from onceval.analysis.gates import decide
+from onceval.analysis.groups import grouped
 from onceval.analysis.tally import Tally, money
 from onceval.core.history import History
 from onceval.core.notes import Stop
@@ -15,31 +15,35 @@ from onceval.ledger.reader import Experiment
 Report = dict[str, Any]
 
 
-def report(evidence: Evidence, audit: bool | None = None) -> Report:
+def report(evidence: Evidence, audit: bool | None = None, by: str | None = None) -> Report:
+    """`by` is a column of the dataset, which gives each target `groups`."""
     experiment = evidence.experiment
     design = experiment.design
-    tallies = [Tally(design.repeats) for _ in design.arms]
-    for position, arm, row in evidence.rows(audit):
-        tallies[arm].add(position, row)
-    targets = [
+    tallies = [Tally(design) for _ in design.arms]
+    groups = None if by is None else grouped(evidence, by, tallies, audit)
+    if groups is None:
+        for position, arm, row in evidence.rows(audit):
+            tallies[arm].add(position, row)
+    targets: list[Report] = [
         {
             "target": label,
-            **tally.summary(design.columns),
+            **tally.summary(),
             "earlier_draws_cost": money(experiment.plan.earlier[arm]),
             "codes": _codes(evidence, arm, tally),
+            **({"groups": groups[arm]} if groups else {}),
         }
         for arm, (label, tally) in enumerate(zip(experiment.labels, tallies, strict=True))
     ]
     counts = {result: sum(target[result] for target in targets) for result in RESULTS}
     if (seal := experiment.seal) and seal.counts != counts and not evidence.faults:
         evidence.faults.append("the stored results do not match the sealed counts")
-    document = heading(experiment, evidence.live)
-    gate = design.gate and decide(design.gate, targets)
-    if gate and evidence.faults:
-        gate = {"status": "blocked", "reason": "evidence is damaged"}
-    elif gate and gate["status"] == "passed" and document["state"] != "finished":
-        gate = {"status": "inconclusive", "reason": "the run has not finished"}
-    return document | {"counts": counts, "gate": gate, "targets": targets, "damage": evidence.faults}
+    gate = None
+    if design.gate:
+        from onceval.analysis.gates import decide  # kept out of the start-up of a run that has no gate
+
+        gate = decide(design.gate, evidence, tallies)
+    found = {"counts": counts, "gate": gate, "by": by, "targets": targets, "damage": evidence.faults}
+    return heading(experiment, evidence.live) | found
 
 
 def heading(experiment: Experiment, live: bool) -> Report:

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from onceval.cli import mending, reading, running, starting
+from onceval.cli import comparing, mending, reading, running, starting
 from onceval.cli.output import fail
 from onceval.core.errors import OncevalError
 
@@ -18,7 +18,13 @@ def onceval() -> None:
     """
 
 
-for command in (*starting.COMMANDS, *running.COMMANDS, *mending.COMMANDS, *reading.COMMANDS):
+for command in (
+    *starting.COMMANDS,
+    *running.COMMANDS,
+    *mending.COMMANDS,
+    *reading.COMMANDS,
+    *comparing.COMMANDS,
+):
     onceval.add_command(command)
 
 

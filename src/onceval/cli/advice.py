@@ -1,5 +1,6 @@
 """The next command to type."""
 
+import shlex
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,14 +29,28 @@ def next_steps(report: dict[str, Any], subject: Subject, selection: Selection) -
     elif counts["blocked"]:
         yield subject.command("redo"), "run the blocked trials again"
     if counts["ungraded"]:
-        yield (
-            subject.command("run", *_options(subject, selection)),
-            "after mending the grader; no target is called",
-        )
+        yield subject.command("regrade"), "after mending the grader; no target is called"
+        graders = (grader for target in report["targets"] for grader in target["graders"])
+        if any(grader["role"] == "judge" and grader["graded"] < grader["asked"] for grader in graders):
+            yield subject.command("regrade", "--yes"), "pay again for the judge calls that gave no verdict"
+    gate = report["gate"]
+    if gate and any(
+        c["rule"] == "baseline" and c["status"] in ("failed", "inconclusive") for c in gate["checks"]
+    ):
+        yield _comparison(gate["baseline"], subject), "see which samples changed"
     if counts["failed"]:
         yield subject.command("show", "--result", "failed"), "look at the failures"
     elif counts["passed"] == report["planned"]:
         yield subject.command("show"), "look at the trials"
+
+
+def _comparison(baseline: str, subject: Subject) -> str:
+    from onceval.analysis.baselines import exists, split_label
+
+    folder = subject.file.parent
+    is_file = exists(folder / split_label(baseline, folder)[0])
+    program, verb, *rest = shlex.split(subject.command("compare"))
+    return shlex.join([program, verb, str(folder / baseline) if is_file else baseline, *rest])
 
 
 def _options(subject: Subject, selection: Selection) -> list[str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from onceval.cli.output import json_option, ledger_option, print_json, say, subject_argument
+from onceval.cli.output import count, json_option, ledger_option, print_json, say, subject_argument
 from onceval.core.errors import Damage, Mistake
 from onceval.core.results import RESULTS
 
@@ -24,14 +24,18 @@ output_option = click.option(
 )
 
 
-def print_report(report: dict[str, Any], subject: "Subject", selection: "Selection", as_json: bool) -> None:
+def print_report(
+    report: dict[str, Any], subject: "Subject", selection: "Selection", as_json: bool, short: bool = False
+) -> None:
     from onceval.cli.advice import next_steps
-    from onceval.cli.render import Page, show_report
 
     steps = list(next_steps(report, subject, selection))
     if as_json:
         return print_json(report | {"next": [command for command, _ in steps]})
-    show_report(report, page := Page())
+    from onceval.cli.render import Page
+    from onceval.cli.render_report import show_report, show_status
+
+    (show_status if short else show_report)(report, page := Page())
     for command, purpose in steps:
         page.line(f"Next: {command}   # {purpose}")
     return None
@@ -54,17 +58,20 @@ def _reading(subject: "Subject", output: Path | None = None) -> Iterator["Eviden
 @click.option(
     "--format", "form", type=click.Choice(["terminal", "json"], case_sensitive=False), default="terminal"
 )
+@click.option("--by", metavar="COLUMN", help="Split the results by a column, a dotted path, or `tags`.")
 @output_option
 @ledger_option
 @json_option
-def report(subject: str | None, form: str, output: Path | None, ledger: str | None, as_json: bool) -> None:
+def report(
+    subject: str | None, form: str, by: str | None, output: Path | None, ledger: str | None, as_json: bool
+) -> None:
     """Pass rates, intervals, holes, cost and the gate."""
     from onceval.analysis.report import report
     from onceval.cli.subject import find
 
     with _reading(found := find(subject, ledger), output) as evidence:
         print_report(
-            report(evidence), found, evidence.experiment.setting.selection, as_json or form == "json"
+            report(evidence, by=by), found, evidence.experiment.setting.selection, as_json or form == "json"
         )
 
 
@@ -78,22 +85,31 @@ def status(subject: str | None, ledger: str | None, as_json: bool) -> None:
     from onceval.cli.subject import find
 
     with _reading(found := find(subject, ledger)) as evidence:
-        print_report(report(evidence), found, evidence.experiment.setting.selection, as_json)
+        print_report(report(evidence), found, evidence.experiment.setting.selection, as_json, short=True)
 
 
 @click.command()
 @subject_argument
-@click.option("--format", "form", type=click.Choice(["jsonl"], case_sensitive=False), default="jsonl")
+@click.option(
+    "--format", "form", type=click.Choice(["jsonl", "baseline"], case_sensitive=False), default="jsonl"
+)
 @output_option
 @ledger_option
 @json_option
 def export(subject: str | None, form: str, output: Path | None, ledger: str | None, as_json: bool) -> None:
-    """Every trial, one a line, with its output, scores, cost and attempts."""
+    """Every trial, one a line, with its output, scores, cost and attempts.
+
+    `--format baseline` writes only how each sample came out: a small file to commit, for a gate or `compare`.
+    """
     from onceval.cli.subject import find
+    from onceval.exports.baseline import write_baseline
     from onceval.exports.jsonl import write_array, write_lines
 
     with _reading(find(subject, ledger), output) as evidence:
-        (write_array if as_json else write_lines)(evidence, sys.stdout.buffer)
+        if form == "jsonl":
+            (write_array if as_json else write_lines)(evidence, sys.stdout.buffer)
+        elif holes := write_baseline(evidence, sys.stdout.buffer):
+            say(f"The baseline has {count(holes, 'hole')}, which a gate must take for passes to be sure.")
 
 
 @click.command()

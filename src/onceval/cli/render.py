@@ -10,19 +10,10 @@ from rich.text import Text
 
 from onceval.cli.output import count, dollars, plain
 from onceval.core.identity import as_text
-from onceval.core.results import HOLES
 
 Document = dict[str, Any]
 LISTED = 50
 COLOURS = {"passed": "green", "failed": "red", "finished": "green"}
-
-_MEANINGS = {
-    "ungraded": "answered, but a required grader gave no verdict",
-    "in_doubt": "sent and maybe billed, with no answer stored",
-    "blocked": "never answered, and not billed",
-    "invalid": "the evidence is damaged",
-    "pending": "not finished yet",
-}
 
 
 class Page:
@@ -73,83 +64,6 @@ def show_plan(plan: Document, page: Page) -> None:
     keys = ("target", "planned", "reused", "holes", "to_run")
     rows = ([*(target[key] for key in keys), dollars(target["estimated_usd"])] for target in plan["targets"])
     page.table(["target", "trials", "reused", "holes", "to run", "estimate"], rows)
-
-
-def cost_text(cost: Document) -> str:
-    unknown = f" + {cost['unavailable']:,} unknown" if cost["unavailable"] and cost["usd"] is not None else ""
-    return dollars(cost["usd"]) + unknown
-
-
-def span(bounds: Sequence[float]) -> str:
-    return f"{bounds[0]:.1%} to {bounds[1]:.1%}"
-
-
-def show_report(report: Document, page: Page) -> None:
-    targets = report["targets"]
-    page.line(f"{report['name']}: {report['state']}, experiment {report['experiment'][:12]}", "bold")
-    if set(report["draws"]) != {"0"}:
-        draws = ", ".join(
-            f"{count(number, 'trial')} at draw {draw}" for draw, number in sorted(report["draws"].items())
-        )
-        page.line(f"{draws}; follows {(report['parent'] or 'a lost experiment')[:12]}")
-    page.line()
-    page.table(
-        ["target", "passed", "failed", "holes", "pass rate", "95% interval", "cost"],
-        (
-            [
-                t["target"],
-                f"{t['passed']:,}/{t['planned']:,}",
-                t["failed"],
-                sum(t[hole] for hole in HOLES),
-                f"{t['pass_rate']:.1%}",
-                span(t["interval"]),
-                cost_text(t["cost"]),
-            ]
-            for t in targets
-        ),
-    )
-    for target in targets:
-        if notes := list(_notes(target, report["repeats"])):
-            page.line()
-            page.line(target["target"], "bold")
-            for note in notes:
-                page.line(f"  {note}")
-    page.line()
-    for fault in report["damage"]:
-        page.line(f"Damage: {fault}", "red")
-    if stop := report["stop"]:
-        page.line(f"Stopped ({stop['reason']}): {stop['message']}", "yellow")
-    if gate := report["gate"]:
-        page.line(f"Gate {gate['status']}: {gate['reason']}", COLOURS.get(gate["status"], "yellow"))
-    if report["seal"]:
-        page.line(f"Seal {report['seal']}", "dim")
-
-
-def _notes(target: Document, repeats: int) -> Iterator[str]:
-    if target["bounds"][0] != target["bounds"][1]:
-        yield f"with the holes, the pass rate may be {span(target['bounds'])}"
-    for kind in sorted(target["codes"], key=lambda kind: (kind["result"] not in HOLES, kind["result"])):
-        result, example = kind["result"], kind["example"]
-        code = f" ({kind['code']})" if kind["code"] else ""
-        meaning = f": {_MEANINGS[result]}" if result in HOLES else ""
-        first = "" if result == "pending" else f", first in trial {example['trial'][:12]}"
-        detail = f": {example['detail'][:300]}" if example["detail"] else ""
-        yield f"{kind['count']:,} {result.replace('_', ' ')}{code}{meaning}{first}{detail}"
-    if len(target["graders"]) > 1 or target["ungraded"]:
-        for grader in target["graders"]:
-            mean = (
-                "" if grader["mean"] is None else f", {grader['passed']:,} passed, mean {grader['mean']:.2f}"
-            )
-            yield f"{grader['grader']}: {grader['graded']:,} of {grader['asked']:,} graded{mean}"
-    if repeats > 1:
-        yield ", ".join(
-            f"pass@{k} {rate:.1%}"
-            for k, rate in target["pass_at"].items()
-            if int(k) in (1, 2, 5, 10, repeats)
-        )
-    for key, what in ("judge_cost", "judges"), ("earlier_draws_cost", "earlier draws"):
-        if target[key]["usd"] != 0 or target[key]["unavailable"]:
-            yield f"{what} cost {cost_text(target[key])}"
 
 
 def show_trial(trial: Document, page: Page) -> None:

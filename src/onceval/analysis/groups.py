@@ -1,0 +1,58 @@
+"""`report --by`: each target's results, split by a column of the dataset."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from onceval.analysis.evidence import Evidence
+from onceval.analysis.samples import by_sample
+from onceval.analysis.tally import Tally
+from onceval.core.errors import Mistake, suggest
+from onceval.core.fields import lookup
+from onceval.core.identity import as_text
+from onceval.core.plan import decode_page
+
+
+def grouped(evidence: Evidence, column: str, totals: list[Tally], audit: bool | None) -> list[list[Any]]:
+    """Per arm, the summary of each group. It fills `totals` on the way, which saves a second reading."""
+    design = evidence.experiment.design
+    groups: dict[str | None, tuple[Any, list[Tally]]] = {}
+    known, arms = False, len(design.arms)
+    for index, (case, rows) in enumerate(by_sample(evidence, decode_page, audit)):
+        try:
+            value, known = lookup(case.sample, column), True
+        except KeyError:
+            value = None
+        takers = [totals]
+        for key, member in _memberships(value).items():
+            if key not in groups:
+                groups[key] = member, [Tally(design) for _ in design.arms]
+            takers.append(groups[key][1])
+        for place, row in enumerate(rows):
+            for tallies in takers:
+                tallies[place % arms].add(index * design.repeats + place // arms, row)
+    if not known:
+        names = (
+            name for case in decode_page(next(evidence.ledger.pages(design))) for name in _paths(case.sample)
+        )
+        raise Mistake(f"--by: no sample has a column {column!r}. {suggest(column, names)}")
+    ordered = sorted(groups.values(), key=lambda group: _order(group[0]))
+    return [[{"value": value, **tallies[arm].summary()} for value, tallies in ordered] for arm in range(arms)]
+
+
+def _memberships(value: Any) -> dict[str | None, Any]:
+    """A list puts its sample in several groups. Samples without a value make the group None."""
+    members = value if isinstance(value, list) else [value]
+    return {as_text(member): member for member in members if member not in (None, "")} or {None: None}
+
+
+def _order(value: Any) -> tuple[int, float, str]:
+    if isinstance(value, int | float):
+        return 0, value, ""
+    return (2, 0, "") if value is None else (1, 0, as_text(value))
+
+
+def _paths(sample: dict[str, Any], above: str = "") -> Iterator[str]:
+    for name, value in sample.items():
+        yield above + name
+        if isinstance(value, dict):
+            yield from _paths(value, f"{above}{name}.")

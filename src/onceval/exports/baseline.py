@@ -1,0 +1,26 @@
+"""A baseline to commit: a line for each sample, in the order of their ids, and nothing that varies by run."""
+
+from typing import IO
+
+import msgspec
+
+from onceval.analysis.evidence import Evidence
+from onceval.analysis.sides import Side, sides_of
+from onceval.core.identity import canonical
+
+_encode = msgspec.json.Encoder().encode
+
+
+def write_baseline(evidence: Evidence, file: IO[bytes]) -> int:
+    """Returns the number of holes in it."""
+    sides = sorted(sides_of(evidence), key=lambda side: side.target)
+    head = b'{"onceval_baseline":1,"repeats":%d,\n"graders":%b,\n"targets":{\n'
+    file.write(head % (sides[0].repeats, canonical(sides[0].graders)))
+    file.write(b",\n".join(map(_target, sides)) + b"\n}}\n")
+    return sum(outcome.holes for side in sides for outcome in side.outcomes.values())
+
+
+def _target(side: Side) -> bytes:
+    lines = (b"%b:%b" % (_encode(id), _encode(side.outcomes[id])) for id in sorted(side.outcomes))
+    head = b'%b:{"template":%b,"samples":{\n' % (_encode(side.target), _encode(side.template))
+    return head + b",\n".join(lines) + b"\n}}"
