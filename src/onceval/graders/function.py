@@ -2,7 +2,9 @@
 
 import inspect
 import math
+from decimal import Decimal
 from functools import partial
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,9 @@ from onceval.core.dispatch import Bundle
 from onceval.core.options import Duration, Options, Project, seconds
 from onceval.core.sample import Sample, Score
 from onceval.graders.base import Ask, Grader, Ungradable, Verdict, measured
-from onceval.workspace.functions import Function, call, describe
+from onceval.workspace.calls import call
+from onceval.workspace.faults import describe
+from onceval.workspace.functions import Function, extras
 from onceval.workspace.sources import Sources, listed
 
 
@@ -32,23 +36,20 @@ class FunctionGrader(Grader):
         super().__init__(options, project)
         function = Function(options.python, project)
         files = function.sources() if options.sources is None else listed(options.sources, project.folder)
-        self.identity["files"] = Sources(files).digests
+        self.identity |= {"python": function.identity, "files": Sources(files).digests}
         self._timeout = seconds(options.timeout)
-        loaded = function.load()
-        self._coroutine = inspect.iscoroutinefunction(loaded)
-        self._function = partial(loaded, **options.params)
-        signature = inspect.signature(self._function)
-        self._bundle = "bundle" in signature.parameters
-        others = [
-            p for name, p in signature.parameters.items() if name != "bundle" and p.kind is not p.KEYWORD_ONLY
-        ]
-        self._sample = len(others) > 1
+        self._function = function.load(options.params)
         try:
-            signature.bind(*range(1 + self._sample), **dict.fromkeys(["bundle"] * self._bundle))
+            self._extras = extras(self._function, ("sample", "expected", "bundle"))
         except TypeError as error:
             raise ValueError(
-                f"{function.name} must take (output, sample), and may take `bundle`: {error}"
+                f"{function.name} must take the output, and may take `sample`, `expected` and `bundle`: {error}"
             ) from None
+        # A decorator may hide the parameters; then they are taken to be (output, sample).
+        parameters = inspect.signature(self._function).parameters.values()
+        self._opaque = (
+            any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters) and not self._extras
+        )
 
     @classmethod
     def files(cls, options: FunctionOptions, folder: Path) -> list[Path]:
@@ -56,19 +57,24 @@ class FunctionGrader(Grader):
         return [folder / (place if place.endswith(".py") else f"{place.replace('.', '/')}.py")]
 
     def reference(self, sample: dict[str, Any]) -> Any:
-        return sample if self._sample else None
+        if "expected" in self._extras and "expected" not in sample:
+            raise ValueError("this row has no `expected`")
+        if self._opaque or "sample" in self._extras.values():
+            return sample
+        return {"expected": sample["expected"]} if "expected" in self._extras else {}
 
     async def grade(self, bundle: Bundle, reference: Any, ask: Ask) -> Verdict:
         # Copies, so that what one grader changes never reaches the next.
         bundle, sample = msgspec.json.decode(
             msgspec.json.encode((bundle, reference)), type=tuple[Bundle, Any]
         )
-        arguments = [bundle.output, Sample(sample)] if self._sample else [bundle.output]
-        bound = partial(self._function, *arguments, **({"bundle": bundle} if self._bundle else {}))
-        returned = await call(bound, self._timeout, self._coroutine)
+        given = {"sample": Sample(sample), "expected": sample.get("expected"), "bundle": bundle}
+        arguments = [bundle.output, given["sample"]] if self._opaque else [bundle.output]
+        named = {name: given[kind] for name, kind in self._extras.items()}
+        returned = await call(partial(self._function, *arguments, **named), self._timeout)
         if returned is None:
             raise Ungradable(f"timeout: the grader took over {self._timeout:g} s")
-        if returned.error:
+        if returned.error is not None:
             raise Ungradable(describe(returned.error, whole=False))
         return to_verdict(returned.value, self.options.threshold)
 
@@ -76,10 +82,12 @@ class FunctionGrader(Grader):
 def to_verdict(result: Any, threshold: float) -> Verdict:
     if getattr(result, "shape", None) == ():  # a NumPy scalar
         result = result.item()
-    if isinstance(result, int | float):
-        result = Score(passed=result) if isinstance(result, bool) else Score(result)
+    if isinstance(result, Real | Decimal):
+        result = Score(passed=result) if isinstance(result, bool) else Score(float(result))
     if not isinstance(result, Score):
         raise Ungradable(f"the grader returned {type(result).__name__}, and not a bool, a number or a Score")
+    if result.passed not in (None, True, False):  # Score(0, "too long") would pass
+        raise Ungradable(f"the Score's `passed` is {type(result.passed).__name__}, and not a bool")
     value, reason = None if result.value is None else float(result.value), str(result.reason)
     if value is not None and not math.isfinite(value):
         raise Ungradable(f"the grader returned {value}")

@@ -34,9 +34,11 @@ class CommandTarget(PricedTarget):
         self._command = command = Command(options.command, project)
         self._folder = project.folder
         self._env = {name: str(value) for name, value in options.env.items()}
+        if any(not name or "=" in name or "\0" in name + value for name, value in self._env.items()):
+            raise ValueError("write `env` as {NAME: VALUE}")
         project.secrets.learn(self._env)
-        guess = options.sources is None
-        self._sources = Sources(command.sources() if guess else listed(options.sources or [], project.folder))
+        files = command.sources() if options.sources is None else listed(options.sources, project.folder)
+        self._sources = Sources(files)
         self.label = self.endpoint = " ".join(command.identity)[:60]
         self.identity = {
             "argv": command.identity,
@@ -66,17 +68,19 @@ class CommandTarget(PricedTarget):
         if raw.error == "spawn":
             return Fault(Blame.UNPAID, "spawn_failed", stderr)
         if raw.error:
-            limit = (
-                f"{self.timeout:g} s"
-                if raw.error == "timeout"
-                else f"{process.MAX_OUTPUT >> 20} MB of output"
+            limit = {
+                "timeout": f"{self.timeout:g} s",
+                "output_limit": f"{process.MAX_OUTPUT >> 20} MB of output",
+            }
+            return Bundle(
+                output, raw.error, True, f"ended after {limit[raw.error]}\n{stderr}".strip(), usd=self.usd
             )
-            return Bundle(output, raw.error, True, f"ended after {limit}\n{stderr}".strip(), usd=self.usd)
         if raw.status == TEMPORARY_FAILURE:
             return Fault(Blame.MAYBE_PAID, "temporary_failure", last_words)
         if -raw.status in _FROM_OUTSIDE or raw.status - 128 in _FROM_OUTSIDE:  # a shell reports 128 + n
             return Fault(Blame.MAYBE_PAID, "killed", f"by signal {abs(raw.status) % 128}")
         if raw.status:
-            detail = f"exit status {raw.status}: {last_words}".strip(": ")
-            return Bundle(output, "nonzero_exit", True, f"{detail}\n{stderr}".strip(), usd=self.usd)
+            ending = f"exit status {raw.status}" if raw.status > 0 else f"signal {-raw.status}"
+            detail = f"{ending}: {last_words}".strip(": ") + ("" if stderr == last_words else f"\n{stderr}")
+            return Bundle(output, "nonzero_exit", True, detail, usd=self.usd)
         return Bundle(output, usd=self.usd)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from onceval.core.dispatch import ToolCall
+from onceval.workspace.outputs import plain_or_shown
 
 
 class CallLimit(BaseException):
@@ -35,7 +36,7 @@ class Context:
         self.event("retry", reason=str(reason))
 
     def tool_call(self, name: str, arguments: Any = None, result: Any = None) -> None:
-        self.tool_calls.append(ToolCall(str(name), arguments))
+        self.tool_calls.append(ToolCall(str(name), plain_or_shown(arguments)))
         self.event("tool_call", name=name, arguments=arguments, result=result)
 
     def cost(self, usd: float) -> None:
@@ -45,4 +46,5 @@ class Context:
         self.usd = (self.usd or 0.0) + float(usd)
 
     def event(self, type: str, /, **data: Any) -> None:
-        self.trace.append({**data, "type": type})
+        # Copied now, since the function may change them later; and a trace must never spoil an answer.
+        self.trace.append({name: plain_or_shown(value) for name, value in data.items()} | {"type": str(type)})

@@ -1,9 +1,12 @@
 """A command line from an eval file, and the files that it stands on."""
 
 import os
+import re
 import shlex
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 from onceval.core.options import Project
@@ -12,6 +15,7 @@ from onceval.workspace.sources import by_name
 
 _SUFFIXES = "py sh bash zsh js mjs cjs jsx ts mts tsx rb pl php lua r jl go rs java kt c h cpp"
 SOURCE_SUFFIXES = frozenset(f".{suffix}" for suffix in _SUFFIXES.split())
+_INTERPRETER = re.compile(r"python[\d.]*|(ba|z|da)?sh|node|tsx|ruby|perl|php|lua|Rscript|julia")
 
 
 class Command:
@@ -36,29 +40,45 @@ class Command:
                 return f"{program!r} cannot be run as it is. Make it executable, and write ./{Path(program).name}"
             return f"the program {program!r} was not found"
         script = self.argv[1] if len(self.argv) > 1 else ""
-        if Path(script).suffix in SOURCE_SUFFIXES and " " not in script and not (folder / script).exists():
+        runs_it = _INTERPRETER.fullmatch(Path(program).name) and not script.startswith("-")
+        if runs_it and not os.path.exists(folder / script):
             return f"the script {script!r} was not found. Paths are relative to the eval file"
         return None
 
     def sources(self) -> dict[str, Path]:
         """The files that it names, the source files beside its scripts, and what Python ones import."""
-        folder, words = self._project.folder, self.argv["/" not in self.argv[0] :]
-        for word in list(words):
-            with suppress(ValueError):
-                words += [part.rpartition("=")[2] for part in shlex.split(word)]  # sh -c "...", --config=FILE
-        named = {
-            (folder / word).parent.resolve() / Path(word).name
-            for word in words
-            if os.path.isfile(folder / word)
-        }
+        folder, words = self._project.folder, list(self._words())
+        paths = (folder / word for word in words)
+        named = {path.parent.resolve() / path.name for path in paths if os.path.isfile(path)}
         files = set(named)
-        for script in named:
-            if script.suffix.lower() in SOURCE_SUFFIXES:
-                beside = {path for path in script.parent.iterdir() if path.suffix.lower() in SOURCE_SUFFIXES}
-                files |= {path for path in beside if path.is_file()} - self._project.not_sources
-            if script.suffix == ".py":
-                files |= set(project_modules(script, script.stem, [script.parent]).values())
-        if "-m" in self.argv[:-1]:
-            module = self.argv[self.argv.index("-m") + 1]
+        for script in filter(self._is_script, named):
+            beside = {
+                path for path in script.parent.iterdir() if _is_source(path)
+            } - self._project.not_sources
+            files |= beside
+            # Any other script may start any of the Python files beside it.
+            for file in [script] if script.suffix == ".py" else [script, *beside]:
+                files |= set(project_modules(file, file.stem, [file.parent]).values())
+        for module in (word for option, word in pairwise(words) if option == "-m"):
             files |= set(module_sources([module, f"{module}.__main__"], [folder]).values())
         return by_name(files, folder)
+
+    def _words(self) -> Iterator[str]:
+        """All that may name a file to run or read, also within `sh -c "..."` and `--config=FILE`."""
+        for argument in self.argv["/" not in self.argv[0] :]:  # a bare program comes from PATH
+            yield argument
+            lexer = shlex.shlex(argument, posix=True, punctuation_chars=True)
+            lexer.whitespace_split = True
+            with suppress(ValueError):
+                for before, word in pairwise(["", *lexer]):
+                    if not before.endswith(">") and (name := word.rpartition("=")[2]) != argument:
+                        yield name
+
+    def _is_script(self, path: Path) -> bool:
+        with suppress(OSError), path.open("rb") as file:
+            return _is_source(path) or (path.is_relative_to(self._project.folder) and file.read(2) == b"#!")
+        return False
+
+
+def _is_source(path: Path) -> bool:
+    return path.suffix.lower() in SOURCE_SUFFIXES and path.is_file()

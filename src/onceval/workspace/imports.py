@@ -55,26 +55,31 @@ def _top(name: str, roots: list[Path]) -> ModuleSpec | None:
 
 def _inside(package: ModuleSpec | None, name: str) -> ModuleSpec | None:
     # By its last part alone, since a nested namespace package would look for its parent in sys.modules.
-    folders = package and package.submodule_search_locations
-    found = [Path(folder, name.rpartition(".")[2]) for folder in folders or ()]
-    spec = (
-        PathFinder.find_spec(name.rpartition(".")[2], [str(path.parent) for path in found]) if found else None
-    )
+    last, folders = name.rpartition(".")[2], list((package and package.submodule_search_locations) or ())
+    spec = PathFinder.find_spec(last, folders)
     if spec and not spec.origin:
-        spec.submodule_search_locations = [str(path) for path in found if path.is_dir()]
+        spec.submodule_search_locations = [str(Path(folder, last)) for folder in folders]
     return spec
 
 
+def package_depth(file: Path) -> int:
+    """How many folders its relative imports take for packages."""
+    return max((node.level for node in _nodes(file) if isinstance(node, ast.ImportFrom)), default=0)
+
+
 def _imports(file: Path, name: str) -> Iterator[str]:
-    try:
-        tree = ast.parse(file.read_bytes())
-    except (SyntaxError, ValueError, OSError):
-        return  # not Python source, or broken: importing it will say so
     package = name if file.name == "__init__.py" else name.rpartition(".")[0]
-    for node in ast.walk(tree):
+    for node in _nodes(file):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             with suppress(ImportError):
                 module = resolve_name("." * node.level + (node.module or ""), package)
                 yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
+
+
+def _nodes(file: Path) -> Iterable[ast.AST]:
+    try:
+        return ast.walk(ast.parse(file.read_bytes()))
+    except (SyntaxError, ValueError, OSError, RecursionError):
+        return ()  # not Python source, or broken: importing it will say so

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,22 +10,40 @@ from functools import cache
 from importlib.util import source_from_cache
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from onceval.workspace.imports import installed
 from onceval.workspace.sources import Sources
 
 OWN = ""  # in place of a digest: the function writes this file, so it is state and not a source
 
-_watcher: ContextVar["Reads | None"] = ContextVar("watcher", default=None)
+_watcher: ContextVar["Reads | None"] = ContextVar("watcher")
+_threads: "WeakKeyDictionary[threading.Thread, Reads]" = WeakKeyDictionary()
+_importers: list["Reads"] = []
 
 
 class Reads:
-    def __init__(self, folder: Path, ignored: Collection[Path]) -> None:
+    def __init__(self, folder: Path, code: Collection[Path], ignored: Collection[Path]) -> None:
         self.folder = folder
         self.sources = Sources({})
         self.own: set[str] = set()
         self.news: list[tuple[str, str]] = []  # name and digest, for the ledger
-        self._ignored = ignored
+        self._code, self._ignored = set(code), {*code, *ignored}
+        # An eval often has a folder of its own, beside the application and its prompts.
+        repository = [parent for parent in (folder, *folder.parents) if (parent / ".git").exists()][:1]
+        self._roots = {*repository, *(path.parent for path in code)}
+        self._lock = threading.RLock()
+
+    @contextmanager
+    def importing(self) -> Iterator[None]:
+        """A module runs only once, so what it read for an earlier function counts for this one too."""
+        for earlier in _importers:
+            if earlier._code & self._code:
+                for name in [*earlier.own, *earlier.sources.digests]:
+                    self.saw(str(self.folder / name), name in earlier.own)
+        _importers.append(self)
+        with self.watching():
+            yield
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -42,28 +61,50 @@ class Reads:
                 return
             path = Path(source_from_cache(str(path)))
         if not path.is_relative_to(self.folder):
-            path = path.resolve()
-        if not path.is_relative_to(self.folder) or path in self._ignored or installed(path):
+            path = Path(os.path.realpath(path))
+        name = os.path.relpath(path, self.folder)
+        if name in self.own or not self._in_project(path):
             return
-        name = str(path.relative_to(self.folder))
-        if name in self.own or name.startswith((".onceval/", ".git/")) or path.name.startswith(".env"):
-            return
-        if writes:
-            self.own.add(name)
-            self.sources.drop(name)
-            self.news.append((name, OWN))
-        elif name not in self.sources.digests and path.is_file():
-            self.sources.add(name, path)
-            self.news.append((name, self.sources.digests[name]))
+        with self._lock:  # or a read could undo another call's write
+            if writes:
+                self.own.add(name)
+                self.sources.drop(name)
+                self.news.append((name, OWN))
+            elif name not in self.own and name not in self.sources.digests and os.path.isfile(path):
+                self.sources.add(name, path)
+                self.news.append((name, self.sources.digests[name]))
+
+    def _in_project(self, path: Path) -> bool:
+        if path in self._ignored or installed(path) or path.name.startswith(".env"):
+            return False
+        if path.is_relative_to(self.folder):
+            return not {".onceval", ".git"} & set(path.relative_to(self.folder).parts)
+        # Not the hidden ones, since a root may be a home folder, with its caches and credentials.
+        return any(
+            path.is_relative_to(root) and "/." not in f"/{path.relative_to(root)}" for root in self._roots
+        )
+
+
+def _current() -> Reads | None:
+    return _watcher.get(_threads.get(threading.current_thread()))
 
 
 @cache
 def _listen() -> None:
+    start = threading.Thread.start
+
+    def start_watched(self: threading.Thread) -> None:
+        """A new thread inherits no context, and not every Python announces it to audit hooks."""
+        if reads := _current():
+            _threads[self] = reads
+        start(self)
+
+    threading.Thread.start = start_watched  # type: ignore[method-assign]
     sys.addaudithook(_hear)
 
 
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in ("open", "os.rename", "os.remove") or (reads := _watcher.get()) is None:
+    if event not in ("open", "os.rename", "os.remove") or (reads := _current()) is None:
         return
     path = arguments[event == "os.rename"]
     if not isinstance(path, int):

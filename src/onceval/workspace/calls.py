@@ -1,0 +1,77 @@
+"""Calls users' Python functions. They run beside the engine's loop, so they cannot stall it."""
+
+import asyncio
+import contextvars
+import ctypes
+import inspect
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import cache
+from typing import Any, NamedTuple
+
+
+class Returned(NamedTuple):
+    value: Any = None
+    error: BaseException | None = None
+
+
+async def call(function: Callable[[], Any], timeout: float) -> Returned | None:
+    """None if the time ran out."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout):
+            returned = (
+                _called(function) if inspect.iscoroutinefunction(function) else await _in_thread(function)
+            )
+            if inspect.isawaitable(returned.value):
+                running = asyncio.run_coroutine_threadsafe(_awaited(returned.value), _users_loop())
+                return await asyncio.wrap_future(running)
+            return returned
+    return None
+
+
+def _called(function: Callable[[], Any]) -> Returned:
+    try:
+        return Returned(function())
+    except BaseException as error:
+        return Returned(error=error)
+
+
+async def _awaited(awaitable: Awaitable[Any]) -> Returned:
+    try:
+        return Returned(await awaitable)
+    except BaseException as error:
+        return Returned(error=error)
+
+
+async def _in_thread(function: Callable[[], Any]) -> Returned:
+    future: Future[Returned] = Future()
+    future.set_running_or_notify_cancel()
+    context = contextvars.copy_context()
+    thread = threading.Thread(target=lambda: future.set_result(context.run(_called, function)), daemon=True)
+    thread.start()
+    try:
+        return await asyncio.wrap_future(future)
+    except asyncio.CancelledError:
+        # A thread cannot be killed, but it can be made to raise when it next runs Python code.
+        if thread.ident and not future.done():
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                ctypes.c_ulong(thread.ident), ctypes.py_object(SystemExit)
+            )
+        raise
+
+
+@cache
+def _users_loop() -> asyncio.AbstractEventLoop:
+    """One for all coroutines, since their clients and locks belong to the loop that first used them."""
+    loop = asyncio.new_event_loop()
+
+    def serve() -> None:
+        while True:
+            with suppress(SystemExit, KeyboardInterrupt):  # from a task, these also stop its loop
+                loop.run_forever()
+
+    # In an empty context, since the thread does not belong to the function that first needs it.
+    contextvars.Context().run(threading.Thread(target=serve, name="coroutines", daemon=True).start)
+    return loop
