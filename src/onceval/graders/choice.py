@@ -11,19 +11,33 @@ from onceval.graders.base import AgainstExpected, Ask, ExpectedOptions, Verdict,
 from onceval.graders.text import normal
 from onceval.graders.values import parse
 
-_OPEN = r"[\s*_`$(\[{\"']{0,8}"
-_CLOSE = r"[ \t*_`$)\]}\"']{0,8}"
+_BOX = re.compile(r"\\boxed\{|<answer>\s*", re.IGNORECASE)
+_MARKUP = re.compile(
+    r"\\(?:text|math)\w*\{|\\[()\[\]]|</\w+>|^[#> ]+|[*_`$\"{}]|'(?!\w)|(?<!\w)'", re.MULTILINE
+)
+_STATEMENT = re.compile(
+    r"""(?P<aside>\b(?:if|whether|wrong|incorrect|tempting|other)[ ](?:\w+[ ])?)?\b
+        (?:(?:answer|(?:correct|right|best|final|my)[ ](?:option|choice))
+           (?:(?:[ ]to[ ]th\w+[ ]question)?[ ](?:is|(?:would|should|must)[ ]be)\b(?:[ ](?:therefore|thus|clearly))?[ ]?:?
+             |[ ]?[:=\uff1a-]|[ ]*\n)
+          |I(?:[ ]would|[ ]will|'d|'ll)?[ ](?:choose|pick|select|go[ ]with)\b:?)
+        \s*(?=(?P<rest>.{0,300}))""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_LABEL = r"(?i:option |choice |letter )?[(\[]?"
 # "a" and "I" are words too, so a letter counts only where no sentence runs on from it.
-_LETTER = rf"(?:([B-HJ-Z])\b(?!['\u2019-]\w)|([A-Za-z])(?={_CLOSE}(?:[.,:;!](?!\w)|$|\r?\n)|[)\]*]| (?:because|since|as|is|-) ))"
-_ALONE = rf"(?!{_CLOSE}(?:,|/|,? or|,? and){_OPEN}[A-Z]\b)"
-_STATED = re.compile(
-    rf"(?i:(?:answer|correct (?:option|choice))[*_\"]*(?: is| would be)?[*_]*\s?[:=-]?|\\boxed\{{(?:\\text\w*)?)"
-    rf"{_OPEN}(?i:option |choice )?{_OPEN}(?<![A-Za-z]){_LETTER}{_ALONE}"
+_FIRST = re.compile(
+    rf"{_LABEL}([B-HJ-Z](?![\w'\u2019+#-]|\.\w)"
+    r"|[A-Za-z](?=[.,:;!\u3002](?!\w)|[)\]/]|,\w\b| *$| [-\u2013\u2014(]| (?:because|since|as|is|or|and)\b))"
 )
-_LEADING = re.compile(
-    rf"^{_OPEN}(?i:option |choice )?([A-Za-z]){_ALONE}{_CLOSE}(?:[.):\]](?!\w)| - |$| is correct)",
-    re.MULTILINE,
+_NEXT = re.compile(
+    rf"[)\]]?(?:(?: ?\([^()]*\)|[.:]? [^,.]{{1,40}}?)?,? or |,? and | ?[,/&] ?){_LABEL}"
+    r"([A-Za-z])(?=[.,)\]/]| *$| \(| (?:or|and|are|depending)\b)"
 )
+_LISTED = re.compile(
+    rf"{_LABEL}[A-Za-z](?:[.):\]](?!\w)| [-\u2013\u2014] | *$| is (?:the )?(?:correct|right|best|answer))"
+)
+_DENIAL = re.compile(r"\b(?:wrong|incorrect|not (?:correct|right|the answer))\b", re.IGNORECASE)
 
 
 class ChoiceOptions(ExpectedOptions, kw_only=True):
@@ -40,6 +54,8 @@ class Choice(AgainstExpected):
             listed = parse(lookup(sample, self.options.choices))
         except (KeyError, ValueError):
             listed = []
+        if isinstance(listed, dict) and "".join(listed).upper() == ascii_uppercase[: len(listed)]:
+            listed = list(listed.values())
         choices = [normal(choice, True) for choice in listed] if isinstance(listed, list) else []
         letters, text = ascii_uppercase[: len(choices) or 26], normal(expected, True)
         if len(letter := text.strip("().").upper()) == 1 and letter in letters:
@@ -58,17 +74,44 @@ class Choice(AgainstExpected):
 
     async def grade(self, bundle: Bundle, reference: tuple[str, list[str]], ask: Ask) -> Verdict:
         right, choices = reference
-        picked = _picked(as_text(bundle.output).strip(), choices)
-        return verdict(picked == right, f"picked {picked or 'no single choice'}, expected {right}")
+        letters = _picked(as_text(bundle.output), choices)
+        return verdict(
+            letters == {right}, f"picked {' and '.join(sorted(letters)) or 'no choice'}, expected {right}"
+        )
 
 
-def _picked(output: str, choices: list[str]) -> str | None:
-    if stated := _STATED.findall(output):
-        return "".join(stated[-1]).upper()
-    if leading := {letter.upper() for letter in _LEADING.findall(output)}:
-        return leading.pop() if len(leading) == 1 else None  # several mean that it listed the choices
-    text = normal(output, True).rstrip(".")
-    named = [
-        letter for letter, choice in zip(ascii_uppercase, choices, strict=False) if choice.rstrip(".") == text
+def _picked(output: str, choices: list[str]) -> set[str]:
+    output = output.rpartition("</think>")[2].replace("\r", "")
+    if whole := _by_text(output, choices):
+        return whole
+    text = _MARKUP.sub("", _BOX.sub("\nanswer: ", output))
+    for statement in reversed(list(_STATEMENT.finditer(text))):
+        if not statement["aside"] and (letters := _named(statement["rest"], choices)):
+            taken_back = re.findall(rf"answer is(?: not|n't) {_LABEL}([A-Z])\b", text[statement.end() :])
+            return letters - set(taken_back)
+    lines = [
+        line for line in map(str.strip, text.splitlines()) if _LISTED.match(line) and not _DENIAL.search(line)
     ]
-    return named[0] if len(named) == 1 else None
+    return {letter for line in lines for letter in _named(line, choices)} or _by_text(text, choices)
+
+
+def _named(text: str, choices: list[str]) -> set[str]:
+    """The choices that a text begins by naming. Several are a hedge."""
+    if not (letters := _by_text(text, choices)):
+        match = _FIRST.match(text)
+        while match:
+            letters.add(match[1].upper())
+            match = _NEXT.match(text, match.end())
+    return letters
+
+
+def _by_text(text: str, choices: list[str]) -> set[str]:
+    """It comes before the letter, for choices such as "B cells"; but a lone letter is a letter."""
+    text = normal(text, True).rstrip(".")
+    if len(text) == 1 and text.upper() in ascii_uppercase[: len(choices)]:
+        return set()
+    return {
+        letter
+        for letter, choice in zip(ascii_uppercase, choices, strict=False)
+        if text and choice.rstrip(".") == text
+    }

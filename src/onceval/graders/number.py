@@ -1,7 +1,9 @@
 """Compares the last number of the output with the last number of the expected text."""
 
 import re
+import unicodedata
 from collections import deque
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Annotated, Any
 
@@ -11,25 +13,43 @@ from onceval.core.dispatch import Bundle
 from onceval.core.identity import as_text
 from onceval.graders.base import AgainstExpected, Ask, ExpectedOptions, Verdict, brief, verdict
 
+_SEPARATOR = r"(?:,(?:\\!)?|\{,\}|\\,|['_\u2019\u00a0\u202f\u2009])"
 _NUMBER = re.compile(
-    r"""(?P<minus>(?<![\w)\]%-])[-\u2212]\\?[$€£¥]?)?      # after an operand, a dash subtracts
-        (?P<digits>\d{1,3}(?:(?:,|\{,\}|\\,|[\u00a0\u202f\u2009])\d{3})+(?!\d)(?:\.\d+)?
-                  |\d+(?:\.\d+)?(?:[eE][-+]?\d{1,3}(?!\d))?
-                  |(?<![\w.])\.\d+)
-        (?:/(?P<below>[1-9]\d*)(?![.,]?\d))?""",
+    rf"""(?P<minus>(?:(?<![A-Za-z\d)\]}}%-])[-\u2212\u2013\uff0d]   # after an operand, a dash subtracts
+                     |(?<==[ ])[-\u2212][ ]|\b[Nn]egative[ ])\\?[$€£¥₹]?)?
+         (?:(?P<whole>\d+)[ ](?=\d{{1,2}}/[1-9]\d?(?![.,]?\d)))?
+         (?P<digits>\d{{1,3}}(?:(?:,\d\d){{1,6}},\d{{3}}|(?:{_SEPARATOR}\d{{3}})+)(?!\d)(?:\.\d+)?
+                   |\d+(?:\.\d+)?(?:[eE][-+]?\d{{1,3}}(?!\d))?
+                   |(?<![A-Za-z\d.])\.\d+)
+         (?:/(?P<below>[1-9]\d*)(?![.,]?\d)|\^(?P<power>-?\d{{1,2}})(?!\.?\d))?""",
     re.VERBOSE,
 )
-_LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
+# Other spellings, and what they are rewritten to before the number is looked for.
+_SPELLINGS: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
+    (r"(?<=\d)(?=\\[dt]?frac|[¼-¾⅐-⅞])", " "),
+    (r"\\[dt]?frac(?:\{(-?\d+)\}|(\d))(?:\{(\d+)\}|(\d))", r"\1\2/\3\4"),
+    (r"[¼-¾⅐-⅞]", lambda match: unicodedata.normalize("NFKC", match[0]).replace("\u2044", "/")),
+    (r"(?<=\d)⁻?[⁰¹²³⁴-⁹]+", lambda match: "^" + unicodedata.normalize("NFKC", match[0])),
+    (r"\^[{(]?[-\u2212](\d+)[})]?", r"^-\1"),
+    (r"\^[{(](\d+)[})]", r"^\1"),
+    (r"(?<=\d) ?(?:[x*\u00d7·]|\\times|\\cdot) ?10\^(?=-?\d)", "e"),
+    (r"(?<=[A-Za-z}])\^-?\d\b|(?<=[\d ][ck]m)[23]\b|(?<=\d m)[23]\b", ""),  # a unit's power, as in cm^2
+]
 _DECIMAL_COMMA = re.compile(r"[^\d]*\d[\d. ]*,(?:\d{1,2}|\d{4,})[^\d]*|[^\d]*0,\d+[^\d]*")
-_LONGEST = 1000
+_NOT_ONE_NUMBER = re.compile(r"(?:\d:|\\sqrt\{?|√)\d+\D*$|\d ?(?:\\pi|π)\D*$")
+_LONGEST = 200
 
 
 def last_number(text: str) -> tuple[Fraction, str] | None:
-    last = deque(_NUMBER.finditer(_LATEX_FRACTION.sub(r"\1/\2", text)), maxlen=1)
-    if not last or len(last[0][0]) > _LONGEST:
+    for spelling, usual in _SPELLINGS:
+        text = re.sub(spelling, usual, text)
+    last = deque(_NUMBER.finditer(text), maxlen=1)
+    if not last or len((match := last[0])[0]) > _LONGEST:
         return None
-    match = last[0]
     value = Fraction(re.sub(r"[^\d.eE+-]", "", match["digits"])) / int(match["below"] or 1)
+    if match["power"] and value:
+        value **= int(match["power"])
+    value += int(match["whole"] or 0)
     return -value if match["minus"] else value, match[0]
 
 
@@ -46,6 +66,8 @@ class Number(AgainstExpected):
         for text in map(as_text, expected if isinstance(expected, list) and expected else [expected]):
             if len(text) < 40 and _DECIMAL_COMMA.fullmatch(text):
                 raise ValueError(f"the expected {text!r} may have a decimal comma. Write it with a point")
+            if len(text) < 40 and _NOT_ONE_NUMBER.search(text):  # 3:30 would equal 4:30
+                raise ValueError(f"the expected {text!r} is not a plain number. Use another grader")
             if (found := last_number(text)) is None:
                 raise ValueError(f"the expected value, {brief(text)}, holds no number")
             numbers.append(str(found[0]))

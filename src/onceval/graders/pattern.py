@@ -6,14 +6,14 @@ import regex
 
 from onceval.core.dispatch import Bundle
 from onceval.core.identity import as_text
-from onceval.core.options import Options, Project
-from onceval.graders.base import AgainstExpected, Ask, Grader, Ungradable, Verdict, brief, verdict
+from onceval.core.options import Project
+from onceval.graders.base import AgainstExpected, Ask, ExpectedOptions, Ungradable, Verdict, brief, verdict
 from onceval.graders.text import alternatives, normal
 
 TIME_LIMIT = 2  # seconds; some patterns would backtrack for years on a long answer
 
 
-class PatternOptions(Options, kw_only=True):
+class PatternOptions(ExpectedOptions, kw_only=True):
     pattern: str | None = None
     ignore_case: bool = False
     negate: bool = False
@@ -22,6 +22,8 @@ class PatternOptions(Options, kw_only=True):
     def __post_init__(self) -> None:
         if self.compare and (self.negate or not self.pattern):
             raise ValueError("`compare` needs a `pattern`, and does not go with `negate`")
+        if self.value is not None and self.pattern is not None and not self.compare:
+            raise ValueError("with a `pattern`, `value` needs `compare: true`")
 
 
 class Pattern(AgainstExpected):
@@ -31,12 +33,13 @@ class Pattern(AgainstExpected):
     shorthand = "pattern"
 
     def __init__(self, options: PatternOptions, project: Project) -> None:
-        Grader.__init__(self, options, project)
-        self._value = None
+        super().__init__(options, project)
         if options.pattern is not None:
             self._compile(options.pattern)
 
     def _compile(self, pattern: str) -> regex.Pattern[str]:
+        if not pattern:
+            raise ValueError("the pattern is empty, and every answer would match it")
         try:
             return regex.compile(pattern, regex.IGNORECASE if self.options.ignore_case else 0)
         except regex.error as error:
@@ -44,20 +47,26 @@ class Pattern(AgainstExpected):
 
     def reference(self, sample: dict[str, Any]) -> Any:
         if self.options.pattern is None:
-            return self._compile(as_text(super().reference(sample))).pattern
+            expected = super().reference(sample)
+            patterns = expected if isinstance(expected, list) else [expected]
+            return [self._compile(as_text(pattern)).pattern for pattern in patterns or [""]]
         return super().reference(sample) if self.options.compare else None
 
     async def grade(self, bundle: Bundle, reference: Any, ask: Ask) -> Verdict:
         options, output = self.options, as_text(bundle.output)
-        pattern = self._compile(reference if options.pattern is None else options.pattern)
+        patterns = [
+            self._compile(text) for text in (reference if options.pattern is None else [options.pattern])
+        ]
         try:
             if not options.compare:
-                found = pattern.search(output, timeout=TIME_LIMIT) is not None
+                found = any(pattern.search(output, timeout=TIME_LIMIT) for pattern in patterns)
                 return verdict(
                     found != options.negate, f"{'matches' if found else 'does not match'} the pattern"
                 )
             matches = [
-                match[min(1, pattern.groups)] or "" for match in pattern.finditer(output, timeout=TIME_LIMIT)
+                next((group for group in match.groups() if group is not None), match[0])
+                for match in patterns[0].finditer(output, timeout=TIME_LIMIT)
+                if match[0]
             ]
         except TimeoutError:
             raise Ungradable(f"timeout: the pattern took over {TIME_LIMIT} s on this answer") from None

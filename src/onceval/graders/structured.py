@@ -1,7 +1,6 @@
 """Checks that the output is JSON: against a schema, field by field, or whole."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -40,13 +39,18 @@ class Json(Grader):
 
     def reference(self, sample: dict[str, Any]) -> dict[str, Any]:
         """The value that is due at each path."""
-        fields, expected = self.options.fields, None
+        fields, expected = self.options.fields, sample.get("expected")
         if isinstance(fields, dict):
             return dict(self._fields.render(sample))
-        with suppress(ValueError):
-            expected = parse(sample.get("expected"))
+        if fields is None and self._violation:
+            return {}
+        try:
+            expected = parse(expected)
+        except ValueError as error:
+            if str(expected).lstrip().startswith(("{", "['")):  # ignoring it would let any JSON pass
+                raise ValueError(f"`expected` is not valid JSON: {error}") from None
         if fields is None:
-            return {WHOLE: expected} if isinstance(expected, dict | list) and not self._violation else {}
+            return {WHOLE: expected} if isinstance(expected, dict | list) else {}
         try:
             return {path: lookup(expected if isinstance(expected, dict) else {}, path) for path in fields}
         except KeyError:
@@ -73,9 +77,9 @@ class Json(Grader):
 
 def _at(value: Any, path: str) -> Any:
     """Stricter than a column's lookup: in an answer, letter case counts."""
-    for part in (
-        [] if path == WHOLE else [path] if isinstance(value, dict) and path in value else path.split(".")
-    ):
+    if path == WHOLE:
+        return value
+    for part in [path] if isinstance(value, dict) and path in value else path.split("."):
         value = value[int(part)] if isinstance(value, list) else value[part]
     return value
 
@@ -84,6 +88,8 @@ def _checker(schema: Any) -> Callable[[Any], str | None]:
     from jsonschema import SchemaError, exceptions, validators
     from referencing import Registry
 
+    if not isinstance(schema, dict):
+        raise ValueError("the schema must be a JSON object")
     kind = validators.validator_for(schema)
     try:
         kind.check_schema(schema)

@@ -5,18 +5,19 @@ from typing import Any
 
 import msgspec
 
-_FENCED = re.compile(r"```(?:json)?[ \t]*\r?\n(.*?)```", re.DOTALL | re.IGNORECASE)
+_FENCED = re.compile(r"```([\w+#-]*+)(.*?)```", re.DOTALL)
 
 
 def parse(output: Any) -> Any:
-    """The value that an output is, or that its last code block holds. Raises ValueError."""
+    """The value that an output is, or that its last JSON or unmarked code block holds. Raises ValueError."""
     if not isinstance(output, str):
         return output
     try:
         try:
             return msgspec.json.decode(output)
         except msgspec.DecodeError:
-            if not (blocks := _FENCED.findall(output)):
+            blocks = [code for language, code in _FENCED.findall(output) if language.lower() in ("", "json")]
+            if not blocks:
                 raise
             return msgspec.json.decode(blocks[-1])
     except RecursionError:
