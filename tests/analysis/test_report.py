@@ -117,3 +117,18 @@ def test_an_ungraded_trial_is_told_and_advised_on(project):
     assert "1 of 4 graded" in text
     assert "Next: onceval regrade eval.yaml " in text
     assert "--yes" not in text
+
+
+def test_a_judge_without_a_verdict(project, provider):
+    rows = [row | {"label": "pass"} for row in sums(2)]
+    judge = {"judge": model(provider, rubric="Is it right?")}  # the provider answers with a sum
+    project.eval(rows, targets=[{"recorded": "expected"}], graders=[judge, {"labels": "label"}])
+    report = project.json("run", code=3)
+    (pair,) = report["targets"][0]["agreement"]
+    assert (pair["n"], pair["agreement"], pair["kappa"]) == (0, None, None)
+    assert report["next"] == ["onceval regrade eval.yaml", "onceval regrade eval.yaml --yes"]
+    project.eval(graders=["exact"])
+    project("regrade")
+    text = project("show", "eval.yaml", "s0").stdout
+    assert "every verdict, oldest first\n  judge, generation 1:" in text
+    assert "\n  reply: " in text

@@ -78,10 +78,11 @@ def show_trial(trial: Document, page: Page) -> None:
             page.line("  " + as_text(trial[key]).replace("\n", "\n  "))
     for score in trial["scores"]:
         page.line(score["grader"] + ("" if score["required"] else " (advisory)"), "bold")
-        for past in score["generations"]:
-            value = "" if past["value"] is None else f" {past['value']:g}"
-            reason = f": {past['reason']}" if past["reason"] else ""
-            page.line(f"  generation {past['generation']}: {past['status']}{value}{reason}")
+        page.line(f"  {_verdict(score)}")
+    if len(trial["verdicts"]) > len(trial["scores"]):
+        page.line("every verdict, oldest first", "bold")
+        for past in trial["verdicts"]:
+            page.line(f"  {past['grader']}, {_verdict(past)}")
     for title, call in [("attempts", trial), *(("judge call", call) for call in trial["judge_calls"])]:
         page.line(title if call["attempts"] else "not started", "bold")
         for attempt in call["attempts"]:
@@ -91,6 +92,8 @@ def show_trial(trial: Document, page: Page) -> None:
             page.line(
                 f"  {attempt['ordinal']}. {attempt['started']} {', '.join(codes) or 'open'}; cost {dollars(attempt['cost_usd'])}"
             )
+        if call.get("reply") is not None:
+            page.line("  reply: " + as_text(call["reply"]).replace("\n", "\n    "))
     usage = trial["usage"]
     facts = [
         trial["model"] and f"model {trial['model']}",
@@ -101,6 +104,12 @@ def show_trial(trial: Document, page: Page) -> None:
     ]
     page.line(", ".join(filter(None, facts)), "dim")
     page.line()
+
+
+def _verdict(score: Document) -> str:
+    value = "" if score["value"] is None else f" {score['value']:g}"
+    reason = f": {score['reason']}" if score["reason"] else ""
+    return f"generation {score['generation']}: {score['status']}{value}{reason}"
 
 
 def _glimpse(value: Any) -> str:
