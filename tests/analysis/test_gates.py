@@ -117,3 +117,17 @@ def test_a_stopped_run_never_passes(project, provider):
         "the run has not finished",
     )
     assert "3 of 4 trials done" in project("status").stdout
+
+
+def test_a_baselines_targets_are_matched_by_label(project):
+    def statuses(code):
+        return [(c["target"], c["status"]) for c in project.json("run", code=code)["gate"]["checks"]]
+
+    rows = [row | {"bad": "n", "new": "y"} for row in answers("yyyyyy")]
+    project.eval(rows, targets=[{"recorded": "out"}, {"recorded": "bad"}])
+    project("run")
+    project("export", "--format", "baseline", "-o", "base.json")
+    project.eval(targets=[{"recorded": "bad"}, {"recorded": "new"}], gate={"baseline": "base.json"})
+    assert statuses(3) == [("bad", "passed"), ("new", "blocked")]
+    project.eval(gate={"baseline": "base.json:out"})
+    assert statuses(1) == [("bad", "failed"), ("new", "passed")]

@@ -142,8 +142,7 @@ def _of_baseline(gate: Gate, evidence: Evidence) -> Iterator[Check]:
         yield None, "baseline", Ruling("blocked", str(error))
         return
     sides = sides_of(evidence, audit=False)
-    # One old target cannot say which of several new ones is its heir, so it is the bar for them all.
-    pairs = matched(baseline, sides) if len(baseline) > 1 else [(baseline[0], side) for side in sides]
+    pairs = matched(baseline, sides)
     for side in sides:
         bars = [before for before, after in pairs if after is side]
         if len(bars) == 1:
@@ -152,7 +151,7 @@ def _of_baseline(gate: Gate, evidence: Evidence) -> Iterator[Check]:
             )
         else:
             labels = rules.listed([before.target for before in baseline])
-            advice = f"renew it, or name one as in {gate.baseline}:LABEL"
+            advice = f"name one, as in {gate.baseline}:LABEL" if bars else "renew it to add this one"
             ruling = Ruling("blocked", f"its targets are {labels}; {advice}")
         yield side.target, "baseline", ruling
 
