@@ -19,7 +19,7 @@ def signature(reading: Bundle | Fault) -> str | None:
     first = reading.detail.partition("\n")[0]
     if isinstance(reading, Fault):
         return reading.code if reading.code == "bad_request" else None
-    if reading.code == "no_output":
+    if reading.crashed and reading.code in ("no_output", "invalid_json"):
         return reading.code
     if reading.code == "exception":
         return re.sub(r": .*?(\([^()]*:\d+\))?$", r" \1", first)

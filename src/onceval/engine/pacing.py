@@ -170,9 +170,9 @@ class Pacing:
         endpoint = ticket.endpoint
         if fault.code == NO_CONNECTION and not endpoint.outage and not await endpoint.sender.probe():
             self._go_down(endpoint, fault)
-        if not endpoint.outage:
+        if not (endpoint.outage or self._control.cause):
             await asyncio.sleep(0.2)
-        return bool(endpoint.outage) or endpoint.outages != ticket.outages
+        return bool(endpoint.outage or self._control.cause) or endpoint.outages != ticket.outages
 
     def forget(self, sender: Sender, call: object) -> None:
         self.endpoint(sender).failing.pop(call, None)

@@ -8,7 +8,7 @@ import asyncio
 import traceback
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from time import time
 
@@ -59,7 +59,7 @@ class Scheduler:
         self._journal, self._control = self._dispatcher.journal, self._dispatcher.control
         self._workers: list[asyncio.Task[None]] = []
         self._labels = experiment.labels
-        self._alone = asyncio.Lock()
+        self._suspects: list[Job] = []
         proven = {named.fingerprint for named, count in zip(targets, answered, strict=False) if count}
         self._openings = {
             named.fingerprint: Opening[Job](
@@ -81,6 +81,7 @@ class Scheduler:
         for arm in range(len(self._design.arms)):
             lanes.setdefault(self._targets[arm].target.endpoint if self._targets else "", set()).add(arm)
         await self._work_through([self._jobs(arms) for arms in lanes.values()])
+        await self._work_through([iter(self._suspects)], alone=True)
         for opening in self._openings.values():
             if opening.verdict():
                 for job in opening.held:
@@ -101,10 +102,10 @@ class Scheduler:
                 worker.cancel()
 
     async def _work_through(
-        self, lanes: Iterable[Iterator[Job | None]], even_if_stopping: bool = False
+        self, lanes: Iterable[Iterator[Job | None]], even_if_stopping: bool = False, alone: bool = False
     ) -> None:
         # More workers than places, so that those who wait for a commit or a retry leave none idle.
-        width = min(2 * self._dispatcher.pacing.concurrency + 8, self._design.trials)
+        width = 1 if alone else min(2 * self._dispatcher.pacing.concurrency + 8, self._design.trials)
         self._workers = [
             asyncio.create_task(self._work(jobs, even_if_stopping)) for jobs in lanes for _ in range(width)
         ]
@@ -121,12 +122,20 @@ class Scheduler:
                     trial, self._ledger.history(trial.number, trial.id, stored.get(trial.number, ())), row
                 )
                 attempts = job.history.target.attempts
-                if attempts and (failure := attempts[-1].failure) and failure.code == ALIKE:
+                failure = attempts[-1].failure if attempts else None
+                if failure and failure.code == ALIKE:
                     last.append(job)
+                elif attempts and not attempts[-1].outcome and self._may_have_killed_us(job):
+                    self._suspects.append(job)
                 else:
                     yield job
             yield None
         yield from last
+
+    def _may_have_killed_us(self, job: Job) -> bool:
+        """A function that was running when the engine died goes again only when nothing else is in flight."""
+        in_process = bool(self._targets) and self._targets[job.trial.slot.arm].target.in_process
+        return in_process and not job.history.target.terminal
 
     def _wanted(self, row: Row | None) -> bool:
         return row is None or self._grading.again or (self._reopen and row.result == "in_doubt")
@@ -187,11 +196,8 @@ class Scheduler:
         )
         if self._reopen and call.terminal and call.terminal.ending == "in_doubt":
             await self._dispatcher.reopen(act)
-        # Any of the calls that were running when the engine died may have killed it, so they go one by one.
-        suspect = target.in_process and bool(call.attempts)
         try:
-            async with self._alone if suspect else nullcontext():
-                await self._dispatcher.settle(act)
+            await self._dispatcher.settle(act)
         except Held:
             opening.keep(job, slot.case.id)
             return False
@@ -200,15 +206,12 @@ class Scheduler:
     def _lost_at(self, job: Job, grader: str | None = None) -> float | None:
         if not self._losses:
             return None
-        at, attempts = (
-            self._losses.when(self._design, job.trial.slot, job.trial.draw, grader),
-            job.history.target.attempts,
-        )
-        # An answer that was bought after the loss cannot have been judged before it.
-        newer = (
-            grader and at and attempts and attempts[-1].intent.at > at and not attempts[-1].intent.presumed
-        )
-        return None if newer else at
+        at = self._losses.when(self._design, job.trial.slot, job.trial.draw, grader)
+        if grader and at:
+            # An answer that was bought after the loss cannot have been judged before it.
+            intent = job.history.target.attempts[-1].intent
+            return at if intent.presumed or intent.at <= at else None
+        return at
 
     def _check_sources(self, named: NamedTarget) -> None:
         if path := named.target.changed():
