@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that start-up stays quick."""
 
+import gc
 import sys
 
 import click
@@ -29,6 +30,7 @@ for command in (
 
 
 def main() -> None:
+    gc.set_threshold(100_000, 10, 10)  # by default a tenth of a run goes to looking for cycles
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -16,7 +16,7 @@ from onceval.core.errors import Damage, Halt, OncevalError
 from onceval.core.history import History
 from onceval.core.notes import Read
 from onceval.core.plan import Trial
-from onceval.core.records import ALIKE, TARGET
+from onceval.core.records import TARGET
 from onceval.core.results import Cost, Row, assess
 from onceval.engine.control import Stopped
 from onceval.engine.dispatcher import Act, Dispatcher, Held
@@ -123,7 +123,7 @@ class Scheduler:
                 )
                 attempts = job.history.target.attempts
                 failure = attempts[-1].failure if attempts else None
-                if failure and failure.code == ALIKE:
+                if failure and not failure.spent:  # it may have stopped the last run, so the rest go first
                     last.append(job)
                 elif attempts and not attempts[-1].outcome and self._may_have_killed_us(job):
                     self._suspects.append(job)

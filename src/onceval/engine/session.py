@@ -128,7 +128,9 @@ class Session:
         home, ledger, command = self._home, proposal.ledger, self._request.command
         self._emit(Preview(_preview(proposal)))
         proposal.check()
-        before = proposal.existing and report(Evidence(home, ledger, proposal.existing))
+        # A regrade reads, and so checks, every record as it goes.
+        known = None if proposal.regraded else proposal.existing
+        before = known and report(Evidence(home, ledger, known))
         if before and before["damage"]:
             return before
         again = command == "regrade" or (command == "recover" and await self._turned_up(proposal))

@@ -89,26 +89,31 @@ class Survey:
             arm.reused += 1
             if top.seq:
                 self._answers = [min([top.seq, *self._answers]), max([top.seq, *self._answers])]
-        elif history and history.target.terminal and not again:
+        elif history and not again and self._closed(slot, history):
             arm.holes += 1
         else:
             arm.to_run += 1
-            if again or not (history and self._needs_no_send(slot, history)):
+            if again or not (history and self._has_answer(slot, history)):
                 self._price(slot, arm)
         return draw
 
     def _history(self, slot: Slot, draw: Draw) -> History:
         return self._ledger.history(draw.number, trial_id(slot.key, slot.repeat, draw.draw))
 
-    def _needs_no_send(self, slot: Slot, history: History) -> bool:
-        """It has a stored answer, or is in doubt for good."""
-        if not self._targets or history.damage or not history.target.attempts:
+    def _closed(self, slot: Slot, history: History) -> bool:
+        """It is a hole, or in doubt with no leave to be sent again."""
+        if history.target.terminal or history.damage:
+            return True
+        may_repeat = self._targets and (
+            self._targets[slot.arm].target.retry_safe or self._eval.budget.repay_usd
+        )
+        return not may_repeat and assess(history, []).result == "in_doubt"
+
+    def _has_answer(self, slot: Slot, history: History) -> bool:
+        last = history.target.attempts[-1]
+        if not self._targets or last.failure or not last.outcome:
             return False
-        last, target = history.target.attempts[-1], self._targets[slot.arm].target
-        if last.outcome and not last.failure:
-            return isinstance(target.read(last.outcome.raw, last.intent.at), Bundle)
-        doubt = last.failure.doubt if last.failure else True
-        return doubt and not (target.retry_safe or self._eval.budget.repay_usd)
+        return isinstance(self._targets[slot.arm].target.read(last.outcome.raw, last.intent.at), Bundle)
 
     def _price(self, slot: Slot, arm: ArmSurvey) -> None:
         if not self._targets:

@@ -149,7 +149,6 @@ class Work:
             self._loop.call_later(seconds(wall_clock), self._control.stop, halt)
         while True:
             self._emit(self._progress())
-            await asyncio.sleep(TICK)
             self._pacing.admit()
             self._scheduler.tick()
             if urgency := self._lock.asked_to_stop():
@@ -158,6 +157,7 @@ class Work:
                 indexed = self._loop.time()
                 with suppress(OSError):  # a full disk is met by the journal
                     self._write_index()
+            await asyncio.sleep(TICK)
 
     def _progress(self) -> Progress:
         scheduler, planned = self._scheduler, self._experiment.design.trials
