@@ -1,0 +1,9 @@
+- {id: refund, input: "When does my refund come?", expected: within 5 working days, tool: search, tags: money}
+- {id: free, input: "Is delivery ever free?", expected: above 50 euros, tool: search, tags: money}
+- {id: return, input: "Can I return a chair?", expected: within 30 days, tool: search}
+- {id: warranty, input: "Is there a warranty on this lamp?", expected: 2 years, tool: search}
+- {id: norway, input: "Do you ship to Norway?", expected: We ship to Norway, tool: search}
+- {id: canada, input: "Can I get it in Canada?", expected: not overseas, tool: search}
+- {id: shipped, input: "Where is order 1001?", expected: shipped on Monday, tool: find_order, arguments: {number: "1001"}}
+- {id: packed, input: "Any news of 1002?", expected: being packed, tool: find_order, arguments: {number: "1002"}}
+- {id: unknown, input: "Track order 9999.", expected: does not exist, tool: find_order, arguments: {number: "9999"}}
