@@ -17,13 +17,14 @@ def init(folder: Path, as_json: bool) -> None:
     starter = sorted(path for path in Path(__file__).with_name("starter").iterdir() if path.is_file())
     if taken := [str(folder / path.name) for path in starter if (folder / path.name).exists()]:
         raise Mistake(f"{', '.join(taken)} would be overwritten. Name a new folder: onceval init my-eval")
-    folder.mkdir(parents=True, exist_ok=True)
-    for path in starter:
-        (folder / path.name).write_bytes(path.read_bytes())
-    files, command = (
-        [str(folder / path.name) for path in starter],
-        shlex.join(["onceval", "run", str(folder / "eval.yaml")]),
-    )
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in starter:
+            (folder / path.name).write_bytes(path.read_bytes())
+    except OSError as error:
+        raise Mistake(f"Cannot write to {folder}: {error.strerror}. Name another folder.") from None
+    files = [str(folder / path.name) for path in starter]
+    command = shlex.join(["onceval", "run", str(folder / "eval.yaml")])
     if as_json:
         print_json({"files": files, "next": [command]})
     else:

@@ -16,7 +16,7 @@ Dollars = Annotated[float, Meta(ge=0, le=1e12)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Duration = Annotated[float | str, Meta(description="Seconds, or a text such as 90s, 10m or 1h30m")]
 
-_PART = r"(\d+(?:\.\d+)?) *(ms|s|m|h|d)[a-z]* *"
+_PART = r"(\d+(?:\.\d+)?) *(ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?) *"
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -50,15 +50,16 @@ class Project(NamedTuple):
     target_calls: int | None = None
     not_sources: frozenset[Path] = frozenset()  # the eval file, its dataset and its graders' files
     prompt: Template | None = None
-    read_rows: Callable[[str], Iterator[tuple[str, dict[str, Any]]]] = lambda path: iter(
-        ()
-    )  # as a dataset is read
+    # Reads a file as a dataset is read: each row with its file and line. Raises ValueError.
+    read_rows: Callable[[str], Iterator[tuple[str, dict[str, Any]]]] = lambda path: iter(())
 
 
 def seconds(duration: float | str) -> float:
     text = str(duration).strip().lower()
     if re.fullmatch(f"(?:{_PART})+", text):
-        value = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text))
+        value = sum(
+            float(number) * _UNITS.get(unit, _UNITS[unit[0]]) for number, unit in re.findall(_PART, text)
+        )
     else:
         value = float(text) if re.fullmatch(r"\d+(\.\d*)?(e[+-]?\d+)?", text) else 0
     if not 0 < value < math.inf:

@@ -86,6 +86,10 @@ class Grader(ABC):
     def reference(self, sample: dict[str, Any]) -> Any:
         """All that it needs of a sample, as JSON. Raises ValueError, before anything is sent, if it is unfit."""
 
+    def check_dataset(self) -> None:
+        """Called when `reference` has seen every row. Raises ValueError."""
+        return
+
     @abstractmethod
     async def grade(self, bundle: Bundle, reference: Any, ask: Ask) -> Verdict: ...
 

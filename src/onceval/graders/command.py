@@ -10,7 +10,7 @@ import msgspec
 from onceval.core.dispatch import Bundle
 from onceval.core.options import Duration, Options, Project, seconds
 from onceval.core.sample import Score
-from onceval.graders.base import Ask, Grader, Ungradable, Verdict, verdict
+from onceval.graders.base import Ask, Grader, Ungradable, Verdict, brief, verdict
 from onceval.graders.function import to_verdict
 from onceval.workspace import process
 from onceval.workspace.command import Command
@@ -40,9 +40,8 @@ class CommandGrader(Grader):
         )
         self.identity |= {"command": self._command.identity, "files": Sources(files).digests}
         self._timeout = seconds(options.timeout)
-        self._cores = asyncio.Semaphore(
-            os.cpu_count() or 1
-        )  # with more at once, load would use up the time limit
+        # With more at once, load would use up the time limit.
+        self._cores = asyncio.Semaphore(os.cpu_count() or 1)
 
     @classmethod
     def files(cls, options: CommandOptions, folder: Path) -> list[Path]:
@@ -66,10 +65,19 @@ class CommandGrader(Grader):
         last = printed.rpartition("\n")[2]
         if raw.status:
             return verdict(False, last or stderr.rpartition("\n")[2])
-        try:
-            said = msgspec.json.decode(last)
-        except msgspec.DecodeError:
-            return verdict(True)
-        if isinstance(said, dict) and said.keys() & {"passed", "value"}:
-            said = msgspec.convert(said, Score)
-        return to_verdict(said, self.options.threshold)
+        return _printed(last, self.options.threshold)
+
+
+def _printed(line: str, threshold: float) -> Verdict:
+    """After exit status 0. A script that prints False has not passed the answer, whatever its status."""
+    if (word := line.lower()) in ("false", "fail", "failed"):
+        return verdict(False)
+    try:
+        said = msgspec.json.decode(line)
+    except msgspec.DecodeError:
+        if line.startswith("{") or word.lstrip("-") in ("nan", "inf", "none"):
+            raise Ungradable(f"its last line is not JSON: {brief(line)}") from None
+        return verdict(True)
+    if isinstance(said, dict) and said.keys() & {"passed", "value"}:
+        said = msgspec.convert(said, Score)
+    return to_verdict(said, threshold)

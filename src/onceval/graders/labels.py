@@ -46,9 +46,11 @@ class Labels(Grader):
     def __init__(self, options: LabelsOptions, project: Project) -> None:
         super().__init__(options, project)
         self._columns = options.column if isinstance(options.column, dict) else {"": options.column}
-        self._filed: defaultdict[str, list[tuple[dict[str, str], bool]]] = defaultdict(
-            list
-        )  # by trial or sample
+        self._unseen = (
+            {} if options.path else dict.fromkeys(self._columns.values(), "")
+        )  # with a hint for each
+        # By trial or by sample: what else must fit, and the label.
+        self._filed: defaultdict[str, list[tuple[dict[str, str], bool]]] = defaultdict(list)
         if options.path:
             self._read(options, project)
             self.identity["labels"] = identify(self._filed).hex()
@@ -79,13 +81,17 @@ class Labels(Grader):
     def reference(self, sample: dict[str, Any]) -> dict[str, bool | None] | None:
         if self.options.path:
             return None
-        for column in self._columns.values():
+        for column, hint in list(self._unseen.items()):
             try:
                 lookup(sample, column)
+                del self._unseen[column]
             except KeyError:
-                if (hint := suggest(column, sample)).startswith("Did"):  # else this row has just no label
-                    raise ValueError(f"there is no column {column!r}. {hint}") from None
+                self._unseen[column] = hint or suggest(column, sample)
         return {target: _label(sample, column) for target, column in self._columns.items()}
+
+    def check_dataset(self) -> None:
+        for column, hint in self._unseen.items():
+            raise ValueError(f"no row has the column {column!r}. {hint}")
 
     async def grade(self, bundle: Bundle, reference: dict[str, bool | None] | None, ask: Ask) -> Verdict:
         if reference is not None:

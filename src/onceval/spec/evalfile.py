@@ -2,13 +2,13 @@
 
 import os
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta, field
 
-from onceval.core.errors import Mistake, Mistakes
+from onceval.core.errors import Mistake
 from onceval.core.gate import Gate
 from onceval.core.notes import Selection
 from onceval.core.options import Count, Dollars, Duration, Options, Project, seconds
@@ -20,11 +20,12 @@ from onceval.spec.documents import read_document
 from onceval.spec.graders import Graders
 from onceval.spec.prompts import Prompt, PromptOptions, read_prompts
 from onceval.spec.reading import Reader
-from onceval.spec.samples import Samples, dataset_options, samples
+from onceval.spec.samples import dataset_options, plain_rows
 from onceval.spec.targets import NamedTarget, read_targets
 from onceval.targets.base import Target
 
 MAX_CONCURRENCY = 10_000
+MAX_TRIALS_OF_A_SAMPLE = 100_000  # they are held in memory together
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 
 
@@ -58,7 +59,7 @@ class Settings(PromptOptions, kw_only=True):
 
 @dataclass
 class Eval:
-    """An eval file as far as it could be read. It is fit to run only once `mistakes.check()` has passed."""
+    """An eval file as far as it could be read. It is fit to run only once `reader.check()` has passed."""
 
     path: Path
     settings: Settings
@@ -69,10 +70,6 @@ class Eval:
     prompts: list[Prompt]
     targets: list[NamedTarget]
     graders: Graders
-
-    @property
-    def mistakes(self) -> Mistakes:
-        return self.reader.mistakes
 
     @property
     def budget(self) -> Budget:
@@ -106,9 +103,10 @@ def eval_name(path: Path) -> str:
 
 def load(path: Path, selection: Selection, with_targets: bool = True) -> Eval:
     reader, value = _open(path)
-    value = reader.expand(
-        resolve(value if with_targets else {**value, "targets": []}, selection.models * with_targets)
+    value = resolve(
+        value if with_targets else value | {"targets": []}, selection.models * with_targets, reader
     )
+    value = reader.expand(value)
     settings = Settings(**{"name": path.stem, **reader.fields(Settings, value, (), also=["$schema"])})
     for key, example in [("dataset", "data.jsonl")] + [("targets", "[openai/MODEL]")] * with_targets:
         if not value.get(key):
@@ -118,13 +116,18 @@ def load(path: Path, selection: Selection, with_targets: bool = True) -> Eval:
     except ValueError as error:
         reader.complain(("outage_patience",), error)
 
-    def read_rows(file: str) -> Samples:
-        return samples(DatasetOptions(path=file), folder, ("graders",), reader)
-
     folder = path.parent.resolve()
     dataset = dataset_options(settings.dataset, ("dataset",), reader)
     shared = PromptOptions(**{key: getattr(settings, key) for key in PromptOptions.__struct_fields__})
-    prompts = read_prompts(shared, settings.prompts, dataset, folder, reader)
+    examples = dataset if with_targets else None  # `regrade` shows no prompt to anyone
+    prompts = (
+        read_prompts(shared, settings.prompts, examples, folder, reader) if reader.sound("prompts") else []
+    )
+    if (trials := len(settings.targets) * len(prompts) * settings.repeats) > MAX_TRIALS_OF_A_SAMPLE:
+        limit = f"the most is {MAX_TRIALS_OF_A_SAMPLE:,}"
+        reader.complain(
+            ("repeats",), f"targets x prompts x repeats is {trials:,} trials a sample, and {limit}"
+        )
     graders = Graders(settings.graders, reader)
     own = [folder / path.name, *(dataset_files(dataset, folder) if dataset else []), *graders.files(folder)]
     project = Project(
@@ -133,7 +136,7 @@ def load(path: Path, selection: Selection, with_targets: bool = True) -> Eval:
         settings.budget.target_calls if settings.budget else None,
         frozenset(file.resolve() for file in own),
         prompts[0].template if prompts else None,
-        read_rows,
+        partial(plain_rows, folder=folder),
     )
     targets = read_targets(settings.targets, reader, project)
     graders.build(project)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from onceval.core.errors import Mistake
+from onceval.core.errors import Mistake, suggest
 from onceval.core.identity import as_text, canonical, identify
 from onceval.core.options import Options, Project
 from onceval.core.plan import Column
@@ -42,6 +42,8 @@ def _flattened(value: Any) -> tuple[Any, dict[str, Any]]:
     under = beside.pop(kind.name, None)
     if not isinstance(under, dict):
         under = {} if under is None else {kind.maker.shorthand: under}
+    if twice := under.keys() & beside.keys():
+        raise ValueError(f"`{min(twice)}` is given both under `{kind.name}` and beside it")
     return kind, under | beside
 
 
@@ -53,11 +55,14 @@ class Graders:
         self._entries: list[Entry] = []
         self.listed: list[NamedGrader] = []
         self.columns: list[Column] = []
+        self._tags: set[str] = set()  # some of the rows', and all that a grader has met
         self._for_row = lru_cache(1024)(self._build_for_row)
         for index, value in enumerate(values):
             place: Place = ("graders", index)
             try:
-                if entry := read_entry(*_flattened(value), GraderKeys, place, reader):
+                kind, options = _flattened(value)
+                reader.moved((*place, kind.name), place)
+                if entry := read_entry(kind, options, GraderKeys, place, reader):
                     self._entries.append(entry)
             except ValueError as error:
                 reader.complain(place, error)
@@ -73,6 +78,8 @@ class Graders:
         ]
         for entry, name in zip(self._entries, distinct(names), strict=True):
             try:
+                if entry.keys.name and name != entry.keys.name:
+                    raise ValueError(f"two graders have the name {entry.keys.name!r}")
                 named = self._build(entry, name, self._reader.where(entry.place))
             except ValueError as error:
                 self._reader.complain(entry.place, error)
@@ -90,20 +97,38 @@ class Graders:
     def of(self, sample: dict[str, Any]) -> Iterator[tuple[int, NamedGrader, dict[str, Any]]]:
         """Each grader of a sample, with its column and the sample as it sees it. Raises ValueError."""
         for column, named in enumerate(self.listed):
-            if not named.keys.tag or named.keys.tag in sample.get("tags", ()):
+            if not (tag := named.keys.tag):
                 yield column, named, sample
+            elif tag in (tags := sample.get("tags", ())):
+                self._tags.add(tag)
+                yield column, named, sample
+            elif len(self._tags) < 100:
+                self._tags.update(tags)
         for value in _own(sample) if "graders" in sample else ():
             kind, options = _flattened(value)
             if kind.name not in FOR_ROWS:
                 raise ValueError(
                     f"a dataset may not bring a `{kind.name}` grader. List it in the eval file, with a `tag`"
                 )
+            if isinstance(options.get("schema"), str):
+                raise ValueError("a row's `schema` is written out, and cannot name a file")
             # A row's value stands in for `expected`, so that it is data and never a template.
             seen = {**sample, "expected": options.pop("value")} if "value" in options else sample
             named = self._for_row(canonical({kind.name: options}))
             if (shared := Column(named.name, "")) not in self.columns:
                 self.columns.append(shared)
             yield self.columns.index(shared), named, seen
+
+    def check_dataset(self) -> None:
+        """For what can be told only when every row has been through `of`."""
+        for named in self.listed:
+            try:
+                if (tag := named.keys.tag) and tag not in self._tags:
+                    hint = suggest(tag, sorted(self._tags)) if self._tags else "The dataset has no `tags`."
+                    raise ValueError(f"no row has the tag {tag!r}. {hint}")
+                named.grader.check_dataset()
+            except ValueError as error:
+                self._reader.mistakes.add(named.where, error)
 
     def _build_for_row(self, text: bytes) -> NamedGrader:
         if b"{{" in text or b"{%" in text:

@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from onceval.core.errors import suggest
+from onceval.core.identity import as_text
 from onceval.core.options import Options, Project
 from onceval.spec.datasets.text import Place
 from onceval.spec.reading import Reader
@@ -32,23 +33,27 @@ class Entry(NamedTuple):
 
 def find_kind(value: Any, built_in: dict[str, str], what: str, keys: type[Options]) -> Kind:
     """Raises ValueError. Other packages' kinds are in the entry point group `onceval.<what>s`."""
-    names = [
-        name for name in (value if isinstance(value, dict) else [value]) if name not in keys.__struct_fields__
-    ]
-    first, offered = names[0] if names else "", {}
-    if not isinstance(first, str) or first not in built_in:
-        from importlib.metadata import entry_points
+    given = value if isinstance(value, dict) else [value]
+    names = [as_text(name) for name in given if name not in keys.__struct_fields__] or [""]
+    offered = {}
+    if names[0] not in built_in:
+        from importlib.metadata import entry_points  # slow, so only when it may be needed
 
         offered = {point.name: point for point in entry_points(group=f"onceval.{what}s")}
-    if point := offered.get(str(first)):
+    if point := next((offered[name] for name in names if name in offered and name not in built_in), None):
         try:
-            return Kind(point.name, point.load(), point.dist.version if point.dist else "")
+            maker = point.load()
+            if not issubclass(maker.Options, Options):
+                raise TypeError("its `Options` must be a subclass of onceval.core.options.Options")
         except Exception as error:
             raise ValueError(
-                f"the {what} {first!r} could not be loaded from {point.value}: {error}"
+                f"the {what} {point.name!r} could not be loaded from {point.value}: {error}"
             ) from None
+        return Kind(point.name, maker, point.dist.version if point.dist else "")
     if (name := next((name for name in built_in if name in names), None)) is None:
-        raise ValueError(f"unknown kind of {what} {first!r}. {suggest(first, [*built_in, *offered])}")
+        kinds = [*built_in, *offered]
+        name = next((name for name in names if suggest(name, kinds).startswith("Did")), names[0])
+        raise ValueError(f"unknown kind of {what} {name!r}. {suggest(name, kinds)}")
     module, _, maker = built_in[name].partition(":")
     return Kind(name, getattr(import_module(module), maker))
 

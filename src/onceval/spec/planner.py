@@ -2,22 +2,23 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from onceval.core.errors import Mistake, suggest
-from onceval.core.fields import lookup
+from onceval.core.fields import fold, lookup
 from onceval.core.identity import canonical, digest, identify
 from onceval.core.plan import Arm, Case, Check, Design
+from onceval.core.templates import Template
 from onceval.spec.evalfile import Eval
 from onceval.spec.samples import Samples, samples
 from onceval.spec.scratch import Scratch
 
-T = TypeVar("T")
-
+MAX_TRIALS = 10_000_000
 PAGE_TRIALS = 512
 PAGE_BYTES = 1 << 20
+_FOR_GRADERS = ("expected", "tags", "graders")
 _encode = msgspec.json.Encoder().encode
 
 
@@ -41,52 +42,53 @@ def draft(evaluation: Eval) -> Draft:
 
 
 class Planner:
-    def __init__(self, evaluation: Eval) -> None:
-        self.eval = evaluation
+    def __init__(self, evaluation: Eval, whole: bool = True) -> None:
+        """`whole` says that it is given every row of the dataset."""
+        self.eval, self._whole = evaluation, whole
         self.scratch = Scratch()
         self._arms = evaluation.arms
         self.shown = sorted({column for prompt in evaluation.prompts for column in prompt.columns})
-        self._faults: dict[str, int] = {}
-        self._complaints = 0
+        self._reader = evaluation.reader
+        self._complain = evaluation.reader.complain_of_row
+        self._rows = self._unchecked = 0
+        self._first_unchecked = ""
+        dataset = evaluation.dataset
+        sources = [getattr(dataset, field, None) or field for field in _FOR_GRADERS]
+        self._for_graders = {fold(name) for source in (*sources, *_FOR_GRADERS) for name in _columns(source)}
 
     def samples(self) -> Samples:
         if dataset := self.eval.dataset:
-            yield from samples(dataset, self.eval.project.folder, ("dataset",), self.eval.reader)
+            yield from samples(dataset, self.eval.project.folder, ("dataset",), self._reader)
 
-    def _complain(self, where: str, message: str) -> None:
-        """A mistake that many rows share is told for the first few, so that it hides no other."""
-        self._complaints += 1
-        count = self._faults.get(message, 0)
-        if count or len(self._faults) < 1000:
-            self._faults[message] = count + 1
-        if count < 5:
-            self.eval.mistakes.add(where, message)
-
-    def _trying(self, where: str, who: str, make: Callable[..., T], *arguments: Any) -> T | None:
-        try:
-            return make(*arguments)
-        except ValueError as error:
-            self._complain(where, f"{who}: {error}")
-            return None
+    def question(self, sample: dict[str, Any]) -> list[str]:
+        """The columns that a target may have been shown."""
+        return sorted(name for name in sample if fold(name) not in self._for_graders) or sorted(sample)
 
     def case(self, where: str, sample: dict[str, Any]) -> Case:
-        before = self._complaints
-        prompts = [self._trying(where, "prompt", prompt.render, sample) for prompt in self.eval.prompts]
-        rendered = before == self._complaints
-        keys = []
-        for named, index in self._arms:
+        prompts, keys, faults = [], [], {}
+        for variant in self.eval.prompts:
+            try:
+                prompts.append(variant.render(sample))
+            except ValueError as error:
+                faults[f"prompt ({variant.where}): {error}"] = True
+        for named, index in () if faults else self._arms:
             prompt = prompts[index]
             if prompt in (None, "") and named.target.needs_prompt:
-                if rendered:
-                    self._complain(where, _no_input(sample))
+                faults[_no_input(sample)] = True
                 continue
-            request = self._trying(where, named.label, named.target.request, prompt, sample)
+            try:
+                request = named.target.request(prompt, sample)
+            except ValueError as error:
+                faults[f"{named.label} ({named.where}): {error}"] = True
+                continue
             shown = canonical((self.eval.settings.name, named.fingerprint, sample.get("id"), request))
             key = digest(self.eval.project.secrets.scrub(shown))  # so that a new key is not a new trial
             # Rows, or prompts, that look alike to a target are still separate trials.
             if ("id" not in sample or len(prompts) > 1) and (count := self.scratch.count(key)[0]) > 1:
                 key = identify(key, count)
             keys.append(key)
+        for fault in faults:
+            self._complain(where, fault)
         return Case(self.sample_id(where, sample), sample, prompts, keys, self.checks(where, sample))
 
     def sample_id(self, where: str, sample: dict[str, Any]) -> str:
@@ -95,32 +97,37 @@ class Planner:
             if count > 1:
                 self._complain(where, f"the id {given!r} is also used at {first}. Each row needs its own")
             return str(given)
-        shown = []
+        shown = {}
         for column in self.shown:
             try:
-                shown.append(_encode(lookup(sample, column)))
+                shown[column] = _encode(lookup(sample, column))
             except KeyError:
                 continue
         if not shown or "row" in self.shown:
-            answer = sample.get("expected")
-            shown = [_encode(value) for name, value in sample.items() if value != answer or name == "input"]
-        made = digest(b"\0".join(sorted(set(shown)))).hex()[:12]
+            shown = {column: _encode(sample[column]) for column in self.question(sample)}
+        elif len(shown) > 1 and list(shown.values()).count(shown.get("input", b"")) > 1:
+            del shown["input"]  # one column by two names
+        made = digest(b"\0".join(shown.values())).hex()[:12]
         count = self.scratch.count(made, where)[0]
         return made if count == 1 else f"{made}-{count}"
 
     def checks(self, where: str, sample: dict[str, Any]) -> list[Check]:
-        checks, before = [], self._complaints
-        for column, named, seen in (
-            self._trying(where, "graders", lambda: list(self.eval.graders.of(sample))) or ()
-        ):
-            reference = self._trying(where, named.name, named.grader.reference, seen)
-            checks.append(Check(column, identify(named.fingerprint, reference), named.keys.required))
-        unread = len(self.eval.graders.listed) < len(self.eval.settings.graders) or self._complaints > before
-        if not unread and not any(check.required for check in checks):
-            advice = "List one in the eval file, such as graders: [exact]"
-            self._complain(
-                where, f"no required grader applies to this row, so any answer would pass. {advice}"
-            )
+        checks, required = [], False
+        try:
+            for column, named, seen in self.eval.graders.of(sample):
+                required = required or named.keys.required
+                try:
+                    key = identify(named.fingerprint, named.grader.reference(seen))
+                    checks.append(Check(column, key, named.keys.required))
+                except ValueError as error:
+                    self._complain(where, f"{named.name} ({named.where or 'its own'}): {error}")
+        except ValueError as error:
+            self._complain(where, f"graders: {error}")
+            required = True
+        self._rows += 1
+        if not required:
+            self._unchecked += 1
+            self._first_unchecked = self._first_unchecked or where
         return checks
 
     def encode(self, case: Case) -> bytes:
@@ -144,23 +151,26 @@ class Planner:
                 self.scratch.keep("cases", data, identify("limit", case.id))
             else:
                 yield data
-        for missing in sorted(unmet):
+        for missing in sorted(unmet) if self._rows else ():
             self._complain("--sample", f"no sample has the id {missing!r}")
         if selection.limit:
             yield from self.scratch.kept("cases", selection.limit)
 
     def bind(self, cases: Iterable[bytes], arms: list[Arm], repeats: int) -> Draft:
-        names, samples = [], 0
-        for page in _paged(cases, max(1, PAGE_TRIALS // (len(arms) * repeats or 1))):
+        names, samples, each = [], 0, len(arms) * repeats or 1
+        for page in _paged(cases, max(1, PAGE_TRIALS // each)):
             data = b"[%b]" % b",".join(page)
             self.scratch.keep("pages", data)
             names.append(digest(data))
             samples += len(page)
-        for message, count in self._faults.items():
-            if count > 5:
-                self.eval.mistakes.add("", f"and in {count - 5:,} more rows, {message}")
+            if samples * each > MAX_TRIALS:
+                advice = "Use fewer rows, targets or repeats, or --limit"
+                self._reader.complain(("repeats",), f"the plan has over {MAX_TRIALS:,} trials. {advice}")
+                break
+        else:
+            self._check_graders()
         try:
-            self.eval.mistakes.check()
+            self._reader.check()
         except Mistake as mistake:
             raise Mistake(self.eval.project.secrets.clean(str(mistake))) from None
         settings = self.eval.settings
@@ -168,6 +178,36 @@ class Planner:
             settings.name, arms, self.eval.graders.columns, repeats, samples, names, settings.gate
         )
         return Draft(design, lambda: self.scratch.kept("pages"))
+
+    def _check_graders(self) -> None:
+        """Only now are the rows' tags and graders known."""
+        reader, graders, gate = self._reader, self.eval.graders, self.eval.settings.gate
+        if not (self._rows and reader.sound("graders")):
+            return
+        before = reader.mistakes.count
+        if self._whole:
+            graders.check_dataset()
+        if self._unchecked and reader.mistakes.count == before:
+            where, rows = self._first_unchecked, f"this row or {self._unchecked - 1:,} more"
+            if self._unchecked == self._rows:
+                where, rows = reader.where(("graders",)), "any row"
+            elif self._unchecked == 1:
+                rows = "this row"
+            advice = "List one in the eval file, such as graders: [exact]"
+            reader.mistakes.add(
+                where, f"no required grader applies to {rows}, so any answer would pass. {advice}"
+            )
+        if gate and self._whole:
+            for mistake in gate.mistakes([column.name for column in graders.columns]):
+                reader.complain(("gate", "graders"), mistake)
+
+
+def _columns(source: str) -> set[str]:
+    """Those that one of the dataset's fields is made from."""
+    try:
+        return Template(source).columns or {source}
+    except ValueError:  # told when the rows are read
+        return set()
 
 
 def _paged(cases: Iterable[bytes], most: int) -> Iterator[list[bytes]]:

@@ -1,14 +1,14 @@
 """What a target is shown of a sample: a text, or messages with a system prompt, examples and images."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import structs
+from msgspec import Meta, structs
 
 from onceval.core.errors import suggest
 from onceval.core.fields import lookup
 from onceval.core.identity import as_text, identify
-from onceval.core.options import Count, Options
+from onceval.core.options import Options
 from onceval.core.templates import Template
 from onceval.spec.datasets import DatasetOptions
 from onceval.spec.datasets.text import Place
@@ -18,17 +18,20 @@ from onceval.spec.samples import dataset_options, samples
 
 Message = dict[str, Any]
 ROLES = ("system", "developer", "user", "assistant", "tool")
+_TOO_FEW = "Add more, or lower `fewshot.count`"
+_TEMPLATED = ("prompt", "system", "images")
 
 
 class FewShot(Options, kw_only=True):
     dataset: str | list[Any] | DatasetOptions | None = None
     split: str | None = None  # of the eval's own hub dataset
-    count: Count = 5
+    count: Annotated[int, Meta(ge=0, le=1000)] = 5
     by: str | None = None
     answer: str = "{{ expected }}"
 
     def __post_init__(self) -> None:
-        if (self.dataset is None) == (self.split is None):
+        Template(self.answer)
+        if self.count and bool(self.dataset) == bool(self.split):
             raise ValueError("say where the examples come from: give `dataset`, or another `split`")
 
 
@@ -40,22 +43,14 @@ class PromptOptions(Options, kw_only=True):
 
 
 class Prompt:
-    def __init__(self, name: str, options: PromptOptions, folder: Path) -> None:
+    def __init__(self, name: str, options: PromptOptions, folder: Path, where: str) -> None:
         """Raises ValueError."""
-        self.name, self._options, self._folder = name, options, folder
-        source = (
-            [_message(item) for item in options.prompt]
-            if isinstance(options.prompt, list)
-            else options.prompt
-        )
-        self.template = None if source is None else Template(source)
-        self._system = Template(options.system) if options.system else None
-        self._images = Template(options.images, typed=True) if options.images else None
+        self.name, self.where, self._folder = name, where, folder
+        self.template, self._system, self._images = parts = [_template(options, key) for key in _TEMPLATED]
+        self._fewshot = options.fewshot if options.fewshot and options.fewshot.count else None
         self._shots: dict[str, list[tuple[list[Message], Message]]] = {}
         self.fingerprint = identify(options).hex()
-        self.columns = set().union(
-            *(part.names for part in (self.template, self._system, self._images) if part)
-        )
+        self.columns = set().union(*(part.columns for part in parts if part))
         if not self.template:
             self.columns.add("input")
         if not self.columns:
@@ -64,7 +59,7 @@ class Prompt:
     def render(self, sample: dict[str, Any]) -> Any:
         """None if the sample has no input and there is no template. Raises ValueError."""
         body = self._body(sample)
-        if body in (None, "") or not (self._system or self._options.fewshot):
+        if body in (None, "") or not (self._system or self._fewshot):
             return body
         messages = _messages(body)
         system = [{"role": "system", "content": self._system.render(sample)}] if self._system else []
@@ -74,25 +69,17 @@ class Prompt:
 
     def _body(self, sample: dict[str, Any]) -> Any:
         body = self.template.render(sample) if self.template else sample.get("input")
-        if self._images:
-            given = self._images.render(sample)
-            sources = [
-                source for item in given for source in (item if isinstance(item, list) else [item]) if source
-            ]
-            *earlier, last = _messages(body or "")
-            content = (
-                last["content"]
-                if isinstance(last["content"], list)
-                else [{"type": "text", "text": last["content"]}]
-            )
-            parts = [image_part(source, self._folder) for source in sources] + [
-                p for p in content if p.get("text") != ""
-            ]
-            return [*earlier, {**last, "content": parts}] if sources else body
-        return body
+        given = self._images.render(sample) if self._images else ()
+        sources = [one for item in given for one in (item if isinstance(item, list) else [item]) if one]
+        if not sources:
+            return body
+        *earlier, last = _messages(body or "")
+        parts = last.get("content") or []
+        parts = parts if isinstance(parts, list) else [{"type": "text", "text": parts}]
+        return [*earlier, last | {"content": [image_part(one, self._folder) for one in sources] + parts}]
 
     def _group(self, sample: dict[str, Any]) -> str:
-        by = self._options.fewshot and self._options.fewshot.by
+        by = self._fewshot and self._fewshot.by
         try:
             return as_text(lookup(sample, by)) if by else ""
         except KeyError:
@@ -102,10 +89,10 @@ class Prompt:
 
     def learn_examples(self, dataset: DatasetOptions | None, place: Place, reader: Reader) -> None:
         """Keeps the first few of each group: they stay the same when rows are added."""
-        if (fewshot := self._options.fewshot) is None or dataset is None:
+        if (fewshot := self._fewshot) is None or dataset is None:
             return
         answer = Template(fewshot.answer)
-        source = dataset_options(fewshot.dataset, place, reader) if fewshot.dataset else None
+        source = dataset_options(fewshot.dataset, place, reader)
         if fewshot.split and not dataset.hub:
             raise ValueError(
                 "`fewshot.split` goes with a hub dataset. Give the examples' file as `fewshot.dataset`"
@@ -129,19 +116,28 @@ class Prompt:
                 elif not fewshot.by:
                     break
             except ValueError as error:
-                reader.mistakes.add(where, f"fewshot: {error}")
+                raise ValueError(f"fewshot: {where}: {error}") from None
+        if not self._shots:
+            self._fewshot = None  # what is wrong with their dataset has been told
+        elif not fewshot.by and len(self._shots[""]) < fewshot.count:
+            raise ValueError(f"there are only {len(self._shots[''])} examples. {_TOO_FEW}")
 
     def _examples(self, sample: dict[str, Any], asked: list[Message]) -> list[Message]:
-        if (fewshot := self._options.fewshot) is None:
+        if (fewshot := self._fewshot) is None:
             return []
         group = self._group(sample)
         shots = [shot for shot in self._shots.get(group, []) if shot[0] != asked][: fewshot.count]
         if len(shots) < fewshot.count:
             among = f" for {fewshot.by} {group!r}" if fewshot.by else ""
-            raise ValueError(
-                f"there are only {len(shots)} examples{among}. Add more, or lower `fewshot.count`"
-            )
+            raise ValueError(f"there are only {len(shots)} examples{among}. {_TOO_FEW}")
         return [message for question, answer in shots for message in (*question, answer)]
+
+
+def _template(options: PromptOptions, key: str) -> Template | None:
+    source = getattr(options, key)
+    if key == "prompt" and isinstance(source, list):
+        source = [_message(item) for item in source]
+    return Template(source, typed=key == "images") if source else None
 
 
 def _message(item: Message) -> Message:
@@ -157,12 +153,12 @@ def _message(item: Message) -> Message:
     return item
 
 
+def _is_message(item: Any) -> bool:
+    return isinstance(item, dict) and "role" in item and ("content" in item or "tool_calls" in item)
+
+
 def _messages(body: Any) -> list[Message]:
-    listed = (
-        isinstance(body, list)
-        and body
-        and all(isinstance(m, dict) and {"role", "content"} <= m.keys() for m in body)
-    )
+    listed = isinstance(body, list) and body and all(map(_is_message, body))
     return list(body) if listed else [{"role": "user", "content": as_text(body)}]
 
 
@@ -173,19 +169,27 @@ def read_prompts(
     folder: Path,
     reader: Reader,
 ) -> list[Prompt]:
-    """A variant takes what it does not set from the top of the file."""
+    """A variant takes what it does not set from the top of the file. One with a mistake is left out."""
     prompts: list[Prompt] = []
     for name, variant in variants.items() or [("", PromptOptions())]:
-        own = structs.asdict(variant) if isinstance(variant, PromptOptions) else {"prompt": variant}
-        options = structs.replace(shared, **{key: value for key, value in own.items() if value is not None})
+        written = structs.asdict(variant) if isinstance(variant, PromptOptions) else {"prompt": variant}
+        own = {key: value for key, value in written.items() if value is not None}
+        options = structs.replace(shared, **own)
+        places = {key: ("prompts", name, key) if key in own else (key,) for key in shared.__struct_fields__}
+        for key in _TEMPLATED:
+            try:
+                _template(options, key)
+            except ValueError as error:
+                reader.complain(places[key], error)
+        if not all(reader.sound(*place) for place in places.values()):
+            continue
         place: Place = ("prompts", name) if name else ("prompt",)
+        at = place
         try:
-            prompt = Prompt(name, options, folder)
-            prompt.learn_examples(
-                dataset, (*place, "fewshot") if own.get("fewshot") else ("fewshot",), reader
-            )
+            prompt = Prompt(name, options, folder, reader.where(place))
+            prompt.learn_examples(dataset, at := places["fewshot"], reader)
         except ValueError as error:
-            reader.complain(place, error)
+            reader.complain(at, error)
             continue
         if twin := next((other for other in prompts if other.fingerprint == prompt.fingerprint), None):
             reader.complain(

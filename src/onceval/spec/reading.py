@@ -1,10 +1,11 @@
 """Turns the eval file's values into typed options, and finds every mistake in one pass."""
 
-import os
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
+from difflib import get_close_matches
 from types import UnionType
-from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
 
@@ -12,11 +13,12 @@ from onceval.core.errors import Mistakes, suggest
 from onceval.core.options import Options
 from onceval.spec.datasets.text import Place
 from onceval.spec.documents import Document
+from onceval.spec.variables import filled
 
 T = TypeVar("T", bound=Options)
 
-_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
-_WORDS = {"yes": True, "on": True, "no": False, "off": False}
+ROWS_TOLD = 3
+_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _PLAIN = {
     "`int`": "a whole number",
     "`float`": "a number",
@@ -30,106 +32,127 @@ _PLAIN = {
 
 class Reader:
     def __init__(self, document: Document) -> None:
-        self.where = document.where
+        self.where, self._lines = document.where, document.lines
         self.mistakes = Mistakes()
-        self._unset: set[Place] = set()
+        self._faulty: set[Place] = set()  # each place of a mistake, and all that hold it
+        self._excused: set[Place] = (
+            set()
+        )  # whatever else seems wrong here follows from a mistake already told
+        self._shared: Counter[str] = Counter()
 
     def complain(self, place: Place, message: object) -> None:
-        if place not in self._unset:  # one unset variable is one mistake
+        if place not in self._excused:
             self.mistakes.add(self.where(place), message)
+        self._fault(place)
+
+    def complain_of_row(self, where: str, message: str) -> None:
+        """A mistake that many rows share is told for the first few, so that it hides no other."""
+        if message in self._shared or len(self._shared) < 1000:
+            self._shared[message] += 1
+        if self._shared[message] <= ROWS_TOLD:
+            self.mistakes.add(where, message)
+
+    def check(self) -> None:
+        for message, count in self._shared.items():
+            if (more := count - ROWS_TOLD) > 0:
+                self.mistakes.add("", f"and in {more:,} more row{'s' * (more > 1)}, {message}")
+        self.mistakes.check()
+
+    def sound(self, *place: str | int) -> bool:
+        """Whether all at this place was read as it was meant."""
+        return place not in self._faulty
+
+    def _fault(self, place: Place) -> None:
+        self._faulty.update(place[:end] for end in range(len(place) + 1))
+
+    def _excuse(self, place: Place) -> None:
+        self._excused.add(place)
+        self._fault(place)
+
+    def moved(self, old: Place, new: Place) -> None:
+        """What was written at `old` is read at `new`, and keeps its lines."""
+        for place, line in list(self._lines.items()):
+            if place[: len(old)] == old:
+                self._lines.setdefault(new + place[len(old) :], line)
+        self._excused |= {new + place[len(old) :] for place in self._excused if place[: len(old)] == old}
 
     def expand(self, value: Any, place: Place = ()) -> Any:
-        """Fills in `${VAR}` and `${VAR:-default}`, everywhere but in a dataset's rows."""
+        """Fills in variables, everywhere but in a dataset's rows."""
+
+        def unset(name: str) -> None:
+            advice = f"Set it, or write $${{{name}}} to keep the text"
+            self.mistakes.add(self.where(place), f"the variable {name} is not set. {advice}")
+            self._excuse(place)
+
         if place[-2:] == ("dataset", "rows") or (place[-1:] == ("dataset",) and isinstance(value, list)):
             return value
         if isinstance(value, list):
             return [self.expand(item, (*place, index)) for index, item in enumerate(value)]
         if isinstance(value, dict):
-            value = dict(value)
-            # A key is looked for only when something is to be sent.
-            if (key := _VARIABLE.fullmatch(str(value.get("api_key")))) and not key[1] and key[3] is None:
-                value["api_key_env"] = key[2]
-                del value["api_key"]
             return {name: self.expand(item, (*place, name)) for name, item in value.items()}
-        return (
-            _VARIABLE.sub(lambda found: self._variable(found, place), value)
-            if isinstance(value, str)
-            else value
-        )
-
-    def _variable(self, found: re.Match[str], place: Place) -> str:
-        escaped, name, default = found.groups()
-        if escaped:
-            return found[0][1:]
-        if default is not None:
-            return os.environ.get(name) or default
-        if name not in os.environ:
-            self.complain(
-                place, f"the variable {name} is not set. Set it, or write $${{{name}}} to keep the text"
-            )
-            self._unset.add(place)
-        return os.environ.get(name, found[0])
+        return filled(value, unset) if isinstance(value, str) else value
 
     def fields(
         self, kind: type[Options], value: Any, place: Place, also: Collection[str] = ()
     ) -> dict[str, Any]:
         """The fields that are right. `also` names keys that someone else reads."""
         known = {field.encode_name: field for field in msgspec.structs.fields(kind)}
-        if not isinstance(value, dict):
-            self.complain(place, f"expected a mapping with keys such as {', '.join(list(known)[:4])}")
-            return {}
         right = {}
         for key, item in value.items():
-            if key in known:
-                before = self.mistakes.count
-                typed = self._typed(known[key].type, item, (*place, key))
-                if self.mistakes.count == before and (*place, key) not in self._unset:
-                    right[known[key].name] = typed
-            elif key not in also:
+            if key not in known and key not in also:
                 self.complain((*place, key), f"unknown key {key!r}. {suggest(key, [*known, *also])}")
+                for meant in get_close_matches(str(key).lower()[:100], known, n=1):
+                    if value.get(meant) in (None, []):
+                        self._excuse((*place, meant))
+            elif key in known and item is not None:  # else all under it may be commented out
+                typed = self._typed(known[key].type, item, (*place, key))
+                if self.sound(*place, key) or isinstance(typed, list):  # a list's good entries are still read
+                    right[known[key].name] = typed
         for key, field in known.items():
-            if field.required and key not in value:
-                self.complain(place, f"`{key}` is missing")
+            if field.required and value.get(key) is None:
+                self.complain((*place, key), f"`{key}` is missing")
         return right
 
     def options(self, kind: type[T], value: Any, place: Place, also: Collection[str] = ()) -> T | None:
-        before = self.mistakes.count
         fields = self.fields(kind, value, place, also)
-        if self.mistakes.count > before or any(unset[: len(place)] == place for unset in self._unset):
-            return None
         try:
-            return kind(**fields)
+            return kind(**fields) if self.sound(*place) else None
         except ValueError as error:
             self.complain(place, error)
             return None
 
     def _typed(self, kind: Any, value: Any, place: Place) -> Any:
-        for member in _members(kind):
-            origin, inner = get_origin(member), (get_args(member) or [None])[-1]
+        members = _members(kind)
+        if bool in members and isinstance(value, str):
+            value = _WORDS.get(value.lower(), value)
+        for member in members:
+            origin, inner = get_origin(member), (get_args(member) or [Any])[-1]
             if isinstance(value, dict) and _is_options(member):
                 return self.options(member, value, place)
-            if any(map(_is_options, _members(inner))):
-                if origin is list and isinstance(value, list):
-                    return [self._typed(inner, item, (*place, index)) for index, item in enumerate(value)]
-                if origin is dict and isinstance(value, dict):
-                    return {key: self._typed(inner, item, (*place, key)) for key, item in value.items()}
+            if isinstance(value, list) and origin is list and inner is not Any:
+                items = [self._typed(inner, item, (*place, index)) for index, item in enumerate(value)]
+                return items if self.sound(*place) else None
+            if isinstance(value, dict) and origin is dict and inner is not Any:
+                return {key: self._typed(inner, item, (*place, key)) for key, item in value.items()}
         errors = []
         for reading in _readings(value):
             try:
                 return msgspec.convert(reading, kind, strict=False)
             except msgspec.ValidationError as error:
                 errors.append(error)
-        self.complain(place, f"`{place[-1]}`: {_plainly(errors[0])}")
+        words = [word for member in members if get_origin(member) is Literal for word in get_args(member)]
+        why = f"it cannot be {value!r}. {suggest(value, map(str, words))}" if words else _plainly(errors[0])
+        self.complain(place, f"`{next(key for key in reversed(place) if isinstance(key, str))}`: {why}")
         return None
 
 
 def _readings(value: Any) -> Iterator[Any]:
     """The value, then what else its writer may have meant."""
     yield value
-    if isinstance(value, str) and value.lower() in _WORDS:
-        yield _WORDS[value.lower()]
     if isinstance(value, int | float) and not isinstance(value, bool):
-        yield str(value)
+        yield (value := str(value))
+    if isinstance(value, str):
+        yield from (value.lower(), value.upper())
     if isinstance(value, str | dict):
         yield [value]
 

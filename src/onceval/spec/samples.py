@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from onceval.core.errors import Mistake, Mistakes
 from onceval.core.templates import Template
 from onceval.spec.datasets import DatasetOptions, read_samples
 from onceval.spec.datasets.text import Place
@@ -15,13 +16,10 @@ Samples = Iterator[tuple[str, dict[str, Any]]]  # each with its file and line
 def dataset_options(
     value: str | list[Any] | DatasetOptions | None, place: Place, reader: Reader
 ) -> DatasetOptions | None:
-    if isinstance(value, str | list):
-        return (
-            reader.options(DatasetOptions, {"path" if isinstance(value, str) else "rows": value}, place)
-            if value
-            else None
-        )
-    return value
+    if not isinstance(value, str | list):
+        return value
+    key = "path" if isinstance(value, str) else "rows"
+    return reader.options(DatasetOptions, {key: value}, place) if value and reader.sound(*place) else None
 
 
 def samples(options: DatasetOptions, folder: Path, place: Place, reader: Reader) -> Samples:
@@ -35,11 +33,19 @@ def samples(options: DatasetOptions, folder: Path, place: Place, reader: Reader)
                 return
     for where, sample in read_samples(options, folder, reader.mistakes, reader.where(place), templates):
         try:
-            yield (
-                where,
-                sample | {f: template.render(sample) for f, template in templates.items()}
-                if templates
-                else sample,
-            )
+            if templates:
+                sample |= {field: template.render(sample) for field, template in templates.items()}
         except ValueError as error:
-            reader.mistakes.add(where, error)
+            reader.complain_of_row(where, f"dataset ({reader.where(place)}): {error}")
+        else:
+            yield where, sample
+
+
+def plain_rows(file: str, folder: Path) -> Samples:
+    """The rows of a file that a grader names. Raises ValueError."""
+    mistakes = Mistakes()
+    yield from read_samples(DatasetOptions(path=file), folder, mistakes, "")
+    try:
+        mistakes.check()
+    except Mistake as mistake:
+        raise ValueError(str(mistake)) from None

@@ -12,6 +12,10 @@ from onceval.spec.kinds import find_kind
 from onceval.spec.targets import TargetKeys
 
 
+def _one_or_more(forms: list[Any]) -> dict[str, Any]:
+    return {"if": {"type": "array"}, "then": {"items": {"anyOf": forms}}, "else": {"anyOf": forms}}
+
+
 def json_schema() -> dict[str, Any]:
     definitions: dict[str, Any] = {}
 
@@ -39,6 +43,8 @@ def json_schema() -> dict[str, Any]:
     for name in graders.KINDS:
         options = joined(find_kind(name, graders.KINDS, "grader", GraderKeys).maker.Options, GraderKeys)
         options["required"] = []
+        if name == "judge":  # a member may be a name
+            options["properties"]["panel"]["anyOf"][0]["items"] = {"type": ["string", "object"]}
         under = {"anyOf": [options, {"not": {"type": "object"}}]}
         grader_forms.append(
             options | {"properties": options["properties"] | {name: under}, "required": [name]}
@@ -46,8 +52,8 @@ def json_schema() -> dict[str, Any]:
     schema = of(Settings)
     schema["properties"] |= {
         "$schema": {"type": "string"},
-        "targets": {"type": "array", "items": {"anyOf": target_forms}},
-        "graders": {"type": "array", "items": {"anyOf": grader_forms}},
+        "targets": _one_or_more(target_forms),
+        "graders": _one_or_more(grader_forms),
     }
     header = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return header | schema | {"title": "onceval eval file", "required": ["dataset"], "$defs": definitions}

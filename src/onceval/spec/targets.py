@@ -28,7 +28,7 @@ class NamedTarget(NamedTuple):
 def read_targets(values: list[Any], reader: Reader, project: Project) -> list[NamedTarget]:
     built: list[tuple[Entry, Target]] = []
     for index, value in enumerate(values):
-        place, value = ("targets", index), {"model": value} if isinstance(value, str) else value
+        place = ("targets", index)
         try:
             kind = find_kind(value, KINDS, "target", TargetKeys)
             if entry := read_entry(kind, value, TargetKeys, place, reader):
@@ -48,7 +48,7 @@ def read_targets(values: list[Any], reader: Reader, project: Project) -> list[Na
         if twin := next((other for other in named if other.fingerprint == fingerprint), None):
             advice = "Use `repeats` for more answers, or give them different `version`s"
             reader.complain(entry.place, f"this target is the same as {twin.label} at {twin.where}. {advice}")
-        elif entry.keys.label and label != entry.keys.label:
+        elif entry.keys.label and label != project.secrets.clean(entry.keys.label):
             reader.complain(entry.place, f"two targets have the label {entry.keys.label!r}")
         named.append(NamedTarget(target, label, identity, fingerprint, reader.where(entry.place)))
     return named

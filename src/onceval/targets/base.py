@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from onceval.core.dispatch import Sender
-from onceval.core.options import Duration, Options, Price, Project, seconds
+from onceval.core.options import Dollars, Duration, Options, Price, Project, seconds
 from onceval.workspace.reads import Reads
 
 
@@ -43,22 +43,18 @@ class PricedOptions(Options, kw_only=True):
     """For targets whose cost onceval cannot see."""
 
     timeout: Duration = 600
-    price: Price | float | None = None
+    price: Price | Dollars | None = None
     retry_safe: bool = False
 
     def __post_init__(self) -> None:
         seconds(self.timeout)
-        if (self.usd or 0) < 0:
-            raise ValueError("`price` cannot be negative")
+        if isinstance(self.price, Price) and (self.price.input or self.price.output):
+            raise ValueError("this target reports no tokens, so write its `price` as {call: USD}")
 
     @property
     def usd(self) -> float | None:
         """The price of one call. A price in tokens says nothing of it, unless it is zero."""
-        if not isinstance(self.price, Price):
-            return self.price
-        if self.price.input or self.price.output:
-            raise ValueError("this target reports no tokens, so write its `price` as {call: USD}")
-        return self.price.call
+        return self.price.call if isinstance(self.price, Price) else self.price
 
 
 class PricedTarget(Target):

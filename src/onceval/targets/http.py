@@ -3,18 +3,21 @@
 import asyncio
 from contextlib import suppress
 from typing import Any, Literal
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
 
 from onceval.core.dispatch import Bundle, Fault, Raw, ToolCall
 from onceval.core.errors import Mistake
 from onceval.core.fields import lookup
+from onceval.core.identity import as_text
 from onceval.core.options import Options, Project
 from onceval.core.templates import Template
 from onceval.providers.address import check_headers, check_url, learn_secrets, public_headers, public_url
 from onceval.providers.http import Http, status_fault, transport_fault
 from onceval.targets.base import PricedOptions, PricedTarget
+
+_FORM = "application/x-www-form-urlencoded"
 
 
 class Service(Options, kw_only=True):
@@ -27,14 +30,18 @@ class Service(Options, kw_only=True):
     cost: str | None = None
 
     def __post_init__(self) -> None:
+        if "{" in urlsplit(self.url).netloc or self.url.startswith("{"):
+            raise ValueError("the host in `url` cannot come from the dataset")
         check_url(self.url, "`url`")
         check_headers(self.headers)
-        if "{" in urlsplit(self.url).netloc:
-            raise ValueError("the host in `url` cannot come from the dataset")
+        # Values put into the text of a JSON document would need escaping; put into its structure, they do not.
+        if isinstance(self.body, str) and self.body.lstrip().startswith(("{", "[")):
+            with suppress(ValueError):
+                self.body = msgspec.json.decode(self.body)
 
 
 class HttpOptions(PricedOptions, kw_only=True):
-    http: Service
+    http: Service | str
 
 
 class HttpTarget(PricedTarget):
@@ -44,11 +51,17 @@ class HttpTarget(PricedTarget):
 
     def __init__(self, options: HttpOptions, project: Project) -> None:
         super().__init__(options)
-        self._service = service = options.http
+        self._service = service = Service(url=options.http) if isinstance(options.http, str) else options.http
         self._url = Template(service.url, escape=_in_url)
         self._headers = Template(service.headers)
         bare = service.body is None and service.method != "GET" and not self._url.names
-        self._body = Template({"input": "{{ input }}"} if bare else service.body, typed=True)
+        self._form = any(value.lower().startswith(_FORM) for value in service.headers.values())
+        body = {"input": "{{ input }}"} if bare else service.body
+        self._body = (
+            Template(body, escape=_in_url)
+            if self._form and isinstance(body, str)
+            else Template(body, typed=True)
+        )
         if not (self._url.names or self._headers.names or self._body.names):
             raise ValueError(
                 'the request uses no column, so all samples would look alike. Add "{{ input }}" to its body'
@@ -63,6 +76,7 @@ class HttpTarget(PricedTarget):
         self.identity = msgspec.to_builtins(service) | {
             "url": public_url(service.url),
             "headers": public_headers(service.headers),
+            "cost": None,  # as a price, it shapes no answer
         }
 
     def request(self, prompt: Any, sample: dict[str, Any]) -> list[Any]:
@@ -70,6 +84,8 @@ class HttpTarget(PricedTarget):
         given = {} if prompt is None else {"input": prompt, "prompt": prompt}
         url, headers, body = (part.render(sample, **given) for part in (self._url, self._headers, self._body))
         check_headers(headers)
+        if self._url.names and {".", ".."} & set(urlsplit(url).path.split("/")):
+            raise ValueError("a value of dots alone would change the URL's path")
         return [
             url if self._url.names else "",
             {k: v for k, v in headers.items() if v != self._service.headers[k]},
@@ -78,14 +94,14 @@ class HttpTarget(PricedTarget):
 
     async def probe(self) -> bool:
         """Only connects: any request might have an effect."""
-        from onceval.providers.connections import find_route
+        from onceval.providers.connections import FAILURES, find_route
 
-        address = urlsplit(self._service.url)
-        address = urlsplit(find_route(address).proxy or self._service.url)
         try:
+            address = urlsplit(find_route(urlsplit(self._service.url)).proxy or self._service.url)
+            port = address.port or (443 if address.scheme == "https" else 80)
             async with asyncio.timeout(10):
-                _, writer = await asyncio.open_connection(address.hostname, address.port or address.scheme)
-        except OSError:
+                _, writer = await asyncio.open_connection(address.hostname, port)
+        except FAILURES:
             return False
         writer.close()
         return True
@@ -96,43 +112,37 @@ class HttpTarget(PricedTarget):
 
     async def send(self, request: list[Any], dispatch: str) -> Raw:
         url, varying, body = request
-        kind = (
-            "text/plain; charset=utf-8"
-            if isinstance(self._service.body, str) and isinstance(body, str)
-            else "application/json"
-        )
-        data = (
-            None
-            if body is None
-            else msgspec.json.encode(body)
-            if kind == "application/json"
-            else body.encode()
-        )
+        data, kind = self._encoded(body)
         given = {name.lower(): value for name, value in (self._service.headers | varying).items()}
         headers = {"idempotency-key": dispatch} | ({} if data is None else {"content-type": kind}) | given
         return await self._http.fetch(
             self._service.method, url or self._service.url, headers, data, self.timeout
         )
 
+    def _encoded(self, body: Any) -> tuple[bytes | None, str]:
+        if self._form and isinstance(body, dict):
+            return urlencode({name: as_text(value) for name, value in body.items()}).encode(), _FORM
+        if isinstance(self._service.body, str) and isinstance(body, str):
+            return body.encode(), "text/plain; charset=utf-8"
+        return None if body is None else msgspec.json.encode(body), "application/json"
+
     def read(self, raw: Raw, at: float) -> Bundle | Fault:
         if fault := (status_fault(raw) if raw.status else None) or transport_fault(raw):
             return fault
-        service, text = self._service, raw.body.decode(errors="replace")
+        service, text = self._service, raw.body.decode("utf-8-sig", errors="replace")
         bundle = Bundle(text, request_id=raw.meta.get("request_id", ""), usd=self.usd)
-        if not (service.output or service.tool_calls or service.cost):
-            return bundle
         try:
             reply = msgspec.json.decode(text)
-            bundle.output = lookup(reply, service.output) if service.output else reply
-        except (KeyError, ValueError, RecursionError):
+        except (ValueError, RecursionError):
+            reply = None
+        try:
+            bundle.output = lookup(reply, service.output) if service.output else text
+        except KeyError:
             bundle.code, bundle.crashed = "no_output", True
-            bundle.detail = (
-                f"the reply is not JSON with a value at {service.output or 'its top'}\n{text[:500]}"
-            )
-            return bundle
+            bundle.detail = f"the reply is not JSON with a value at {service.output}\n{text[:500]}"
         calls, usd = _optional(reply, service.tool_calls), _optional(reply, service.cost)
         bundle.tool_calls = [_tool_call(call) for call in calls] if isinstance(calls, list) else []
-        if isinstance(usd, int | float) and 0 <= usd < 1e12:
+        if type(usd) in (int, float) and 0 <= usd < 1e12:
             bundle.usd = float(usd)
         return bundle
 
@@ -141,8 +151,6 @@ class HttpTarget(PricedTarget):
 
 
 def _in_url(text: str) -> str:
-    if text in (".", ".."):
-        raise ValueError(f"{text!r} would change the URL's path")
     return quote(text, safe="")
 
 

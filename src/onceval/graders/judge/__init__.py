@@ -1,5 +1,7 @@
 """A model that grades: by a rubric, by criteria, against a reference, or against a rival answer."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, Literal
 
 import msgspec
@@ -7,13 +9,16 @@ import msgspec
 from onceval.core.dispatch import Bundle
 from onceval.core.errors import suggest
 from onceval.core.fields import lookup
+from onceval.core.identity import as_text
 from onceval.core.options import Count, Project, Share
-from onceval.core.templates import Template
+from onceval.core.templates import Template, texts_in
 from onceval.graders.base import Ask, Grader, Question, Ungradable, Verdict, measured
 from onceval.graders.judge import briefs
-from onceval.graders.judge.replies import read_reply
+from onceval.graders.judge.replies import Reading, read_reply
 from onceval.graders.judge.votes import count_votes
 from onceval.providers.model import Model, ModelOptions
+
+Asker = Callable[[briefs.Brief], Awaitable[Reading]]
 
 _FROM_THE_ANSWER = {"output", "tool_calls", "trace"}
 _WORDS = ("pass", "fail", "uncertain")
@@ -42,6 +47,10 @@ class JudgeOptions(ModelOptions, kw_only=True):
             )
         if self.against and self.criteria:
             raise ValueError("a pairwise judge takes a `rubric`, and not `criteria`")
+        if self.threshold is not None and not (self.criteria or self.against):
+            raise ValueError(
+                "`threshold` goes with `criteria` or `against`; a rubric alone gives pass or fail"
+            )
         if isinstance(self.votes, int) and self.votes > len(self.panel or [self]):
             raise ValueError("`votes` is more than the panel has members")
         if self.model:
@@ -70,90 +79,92 @@ class Judge(Grader):
         self._criteria = (
             criteria if isinstance(criteria, dict) else {f"c{n}": text for n, text in enumerate(criteria, 1)}
         )
-        texts = {
-            "rubric": options.rubric,
-            "criteria": self._criteria,
-            "reference": "{{ expected }}" if options.reference is True else options.reference or None,
-            "rival": options.against
-            and (options.against if "{{" in options.against else f"{{{{ {options.against} }}}}"),
+        texts = {"rubric": options.rubric, "criteria": self._criteria, "reference": None, "rival": None}
+        reference = "expected" if options.reference is True else options.reference
+        sources = {
+            part: text for part, text in [("reference", reference), ("rival", options.against)] if text
         }
-        self._texts = Template(texts)
+        self._columns = {part: text for part, text in sources.items() if "{{" not in text}
+        self._texts = Template(texts | {part: text for part, text in sources.items() if "{{" in text})
         self._question = Template(options.question) if options.question else None
         self._prompt = project.prompt
 
     def reference(self, sample: dict[str, Any]) -> dict[str, Any]:
-        """The question, and the columns that the judge's templates use. Never the target's name."""
+        """The question, and the columns that the judge's texts use. Never the target's name."""
         template = self._question or (None if "input" in sample else self._prompt)
-        columns = {}
-        for name in sorted(self._texts.names - _FROM_THE_ANSWER):
-            try:
-                columns[name] = sample if name == "row" else lookup(sample, name)
-            except KeyError:
-                raise ValueError(f"there is no column {name!r}. {suggest(name, sample)}") from None
-        if not self._texts.names & _FROM_THE_ANSWER:
-            self._render(columns)  # so that a null is found before anything is paid for
-        return {"question": template.render(sample) if template else sample.get("input"), "columns": columns}
-
-    def _render(self, columns: dict[str, Any], **answer: Any) -> dict[str, Any]:
-        return dict(self._texts.render(columns.get("row", {}) | columns, **answer))
+        parts = {part: _column(sample, name) for part, name in self._columns.items()}
+        for part, value in parts.items():
+            if value in (None, ""):
+                raise ValueError(f"{self._columns[part]!r} is empty in this row")
+        if self._texts.names & _FROM_THE_ANSWER:  # they are rendered later, but a typo is found now
+            names = sorted(self._texts.columns - _FROM_THE_ANSWER)
+            found = {"columns": sample if "row" in names else {name: _column(sample, name) for name in names}}
+        else:
+            found = {"texts": self._texts.render(sample)}
+        question = template.render(sample) if template else sample.get("input")
+        return found | {
+            "question": question,
+            "parts": {part: as_text(value) for part, value in parts.items()},
+        }
 
     async def grade(self, bundle: Bundle, reference: dict[str, Any], ask: Ask) -> Verdict:
         calls = msgspec.to_builtins(bundle.tool_calls)
-        texts = self._render(reference["columns"], output=bundle.output, tool_calls=calls, trace=bundle.trace)
-        case = briefs.Case(reference["question"], briefs.answer_text(bundle.output, calls), **texts)
-        verdicts = []
-        for model in self._models:
+        texts = reference.get("texts") or self._texts.render(
+            reference["columns"], output=bundle.output, tool_calls=calls, trace=bundle.trace
+        )
+        answer = briefs.answer_text(bundle.output, calls)
+        case = briefs.Case(reference["question"], answer, **texts | reference["parts"])
+        trace = bundle.trace if "trace" in self._texts.names else []
+        quotable = _quotable(case.question, bundle.output, calls, case.rival, trace)
+        decide = self._compare if self.options.against else self._assess
+        verdicts = {}
+        for number, model in enumerate(self._models, 1):
             try:
-                verdicts.append(
-                    await (self._compare if self.options.against else self._assess)(model, case, ask)
-                )
+                verdict = await decide(case, partial(self._ask, ask, model, quotable))
             except Ungradable as error:
-                verdicts.append(Verdict("unscorable", None, str(error)))
-        if len(verdicts) == 1:
-            return verdicts[0]
-        needed = {"majority": len(verdicts) // 2 + 1, "all": len(verdicts), "any": 1}.get(
-            self.options.votes, self.options.votes
-        )
-        return count_votes(
-            dict(
-                zip((f"{n}. {m.options.model}" for n, m in enumerate(self._models, 1)), verdicts, strict=True)
-            ),
-            needed,
-        )
+                verdict = Verdict("unscorable", None, str(error))
+            verdicts[f"{number}. {model.options.model}"] = verdict
+        return count_votes(verdicts, self.options.votes) if len(verdicts) > 1 else verdict
 
-    async def _ask(
-        self, model: Model, brief: briefs.Brief, case: briefs.Case, ask: Ask
-    ) -> tuple[dict[str, str], str]:
-        def read(reply: Bundle) -> tuple[dict[str, str], str]:
-            return read_reply(
-                reply, list(self._criteria), _SIDES if case.rival is not None else _WORDS, case.quotable
-            )
-
+    async def _ask(self, ask: Ask, model: Model, quotable: str, brief: briefs.Brief) -> Reading:
+        allowed = _SIDES if self.options.against else _WORDS
+        read = partial(read_reply, criteria=list(self._criteria), allowed=allowed, quotable=quotable)
         return await ask(Question(model, model.identity, brief, read))
 
-    async def _assess(self, model: Model, case: briefs.Case, ask: Ask) -> Verdict:
-        words, reasoning = await self._ask(model, briefs.assessment(case), case, ask)
+    async def _assess(self, case: briefs.Case, ask: Asker) -> Verdict:
+        words, reasoning = await ask(briefs.assessment(case))
         passes, unsure = (list(words.values()).count(word) / len(words) for word in ("pass", "uncertain"))
-        threshold = 1.0 if self.options.threshold is None or not self._criteria else self.options.threshold
+        threshold = 1.0 if self.options.threshold is None else self.options.threshold
         if self._criteria:
             reasoning = f"{', '.join(f'{name}: {word}' for name, word in words.items())}. {reasoning}".strip()
         if passes < threshold <= passes + unsure + 1e-9:
             return Verdict("uncertain", None, reasoning)
         return measured(passes, threshold, reasoning)
 
-    async def _compare(self, model: Model, case: briefs.Case, ask: Ask) -> Verdict:
+    async def _compare(self, case: briefs.Case, ask: Asker) -> Verdict:
         """In both orders, since judges favour a position."""
+        threshold = 0.5 if self.options.threshold is None else self.options.threshold
+        if case.answer == case.rival:
+            return measured(0.5, threshold, "The two answers are the same.")
         points, reasons = [], []
         for side in "ab":
-            words, reasoning = await self._ask(model, briefs.comparison(case, first=side == "a"), case, ask)
+            words, reasoning = await ask(briefs.comparison(case, first=side == "a"))
             points.append(0.5 if (word := words["verdict"]) == "tie" else float(word == side))
             reasons.append(
                 f"As {side.upper()} it {['lost', 'tied', 'won'][int(2 * points[-1])]}. {reasoning}".strip()
             )
         if sorted(points) == [0, 1] and self.options.order_flips == "uncertain":
             return Verdict("uncertain", None, " ".join(["The verdict changed with the order.", *reasons]))
-        return measured(
-            sum(points) / 2,
-            0.5 if self.options.threshold is None else self.options.threshold,
-            " ".join(reasons),
-        )
+        return measured(sum(points) / 2, threshold, " ".join(reasons))
+
+
+def _column(sample: dict[str, Any], name: str) -> Any:
+    try:
+        return lookup(sample, name)
+    except KeyError:
+        raise ValueError(f"there is no column {name!r}. {suggest(name, sample)}") from None
+
+
+def _quotable(*values: Any) -> str:
+    """What someone who wants a verdict may have written: as JSON, and without JSON's escapes."""
+    return "\n".join(dict.fromkeys([*map(as_text, values), *texts_in(list(values))]))

@@ -22,11 +22,6 @@ class Case(NamedTuple):
     reference: str | None
     rival: str | None
 
-    @property
-    def quotable(self) -> str:
-        """The text that someone who wants a verdict may have written."""
-        return f"{self.answer}\n{self.rival or ''}"
-
 
 def answer_text(output: Any, tool_calls: list[Any]) -> str:
     calls = f"\n\nTools called: {as_text(tool_calls)}" if tool_calls else ""

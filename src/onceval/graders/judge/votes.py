@@ -3,7 +3,9 @@
 from onceval.graders.base import Verdict
 
 
-def count_votes(verdicts: dict[str, Verdict], needed: int) -> Verdict:
+def count_votes(verdicts: dict[str, Verdict], votes: str | int) -> Verdict:
+    by_name = {"majority": len(verdicts) // 2 + 1, "all": len(verdicts), "any": 1}
+    needed = votes if isinstance(votes, int) else by_name[votes]
     statuses = [verdict.status for verdict in verdicts.values()]
     passes, fails = statuses.count("passed"), statuses.count("failed")
     lines = [f"{name} {verdict.status}: {verdict.reason}".strip(": ") for name, verdict in verdicts.items()]

@@ -1,4 +1,4 @@
-"""Sets a row's `id`, `input`, `expected` and `tags`."""
+"""Sets a row's `id`, `input`, `expected`, `tags` and `graders`."""
 
 import re
 from collections.abc import Collection

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from onceval.core.options import Count, Options
 
-FIELDS = ("id", "input", "expected", "tags")
+FIELDS = ("id", "input", "expected", "tags", "graders")
 
 _EXTENSIONS = {"ndjson": "jsonl", "yml": "yaml", "tab": "tsv", "pq": "parquet", "xlsm": "xlsx"}
 _TEXT = ("jsonl", "json", "yaml", "csv", "tsv")
@@ -34,6 +34,7 @@ class DatasetOptions(Options, kw_only=True):
     input: str | None = None
     expected: str | None = None
     tags: str | None = None
+    graders: str | None = None
 
     format: Literal["jsonl", "json", "yaml", "csv", "tsv", "parquet", "xlsx"] | None = None
     encoding: str | None = None
