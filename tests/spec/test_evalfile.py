@@ -62,6 +62,7 @@ JUDGE = {"model": "openai/j", "rubric": "Good?"}
         ({"dataset": {"path": "data.jsonl", "input": ""}, "prompts": {"a": [5]}}, "expected a mapping"),
         ({"dataset": "${UNSET_A}"}, "UNSET_A is not set"),
         ({"dataset": "dat.jsonl", "gate": {"graders": {"exact": 1}}}, "Did you mean 'data.jsonl'?"),
+        ({"dataset": "a\0.csv"}, "NUL"),
         ({"targets": "${UNSET_A}"}, "UNSET_A is not set"),
         ({"targets": [{"base_url": "http://x", "modle": "openai/a"}]}, "Did you mean 'model'?"),
         ({"targets": ["openai/a", {"model": "openai/a", "label": "b"}]}, "the same as openai/a"),
@@ -160,6 +161,10 @@ def test_other_spellings_give_the_same_plan(plan, text):
 @pytest.mark.parametrize(("text", "value"), [("90", 90), ("1h30m", 5400), ("2 mins", 120), ("250ms", 0.25)])
 def test_durations(text, value):
     assert seconds(text) == value
+
+
+def test_a_name_is_as_it_looks(plan):
+    assert plan(name="caf\u00e9") == plan(name=" cafe\u0301 ")
 
 
 def test_variables(plan, monkeypatch):

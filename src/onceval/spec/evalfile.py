@@ -1,6 +1,7 @@
 """The eval file: its keys, and the targets, prompts and graders that it describes."""
 
 import os
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -98,7 +99,12 @@ def eval_name(path: Path) -> str:
     reader, value = _open(path)
     name = reader.expand(value.get("name"), ("name",))
     reader.mistakes.check()
-    return path.stem if name is None else str(name)
+    return _name(name, path)
+
+
+def _name(given: object, path: Path) -> str:
+    """Every trial's identity holds it, so a difference that nobody can see must not count."""
+    return unicodedata.normalize("NFC", ("" if given is None else str(given)).strip() or path.stem)
 
 
 def load(path: Path, selection: Selection, with_targets: bool = True) -> Eval:
@@ -107,7 +113,8 @@ def load(path: Path, selection: Selection, with_targets: bool = True) -> Eval:
         value if with_targets else value | {"targets": []}, selection.models * with_targets, reader
     )
     value = reader.expand(value)
-    settings = Settings(**{"name": path.stem, **reader.fields(Settings, value, (), also=["$schema"])})
+    settings = Settings(**reader.fields(Settings, value, (), also=["$schema"]))
+    settings.name = _name(settings.name, path)
     for key, example in [("dataset", "data.jsonl")] + [("targets", "[openai/MODEL]")] * with_targets:
         if not value.get(key):
             reader.complain((key,), f"`{key}` is missing or empty. Write, for example, {key}: {example}")

@@ -153,7 +153,7 @@ def _readings(value: Any) -> Iterator[Any]:
         yield (value := str(value))
     if isinstance(value, str):
         yield from (value.lower(), value.upper())
-    if isinstance(value, str | dict):
+    if value and isinstance(value, str | dict):
         yield [value]
 
 

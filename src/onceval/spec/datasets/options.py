@@ -51,6 +51,8 @@ class DatasetOptions(Options, kw_only=True):
     def __post_init__(self) -> None:
         if [self.path, self.hub, self.rows].count(None) != 2 or "" in (self.path, self.hub):
             raise ValueError("give exactly one of `path`, `hub` and `rows`")
+        if "\0" in (self.path or self.hub or ""):
+            raise ValueError("the dataset's name holds a NUL character")
         if self.delimiter in ("tab", r"\t"):
             self.delimiter = "\t"
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
