@@ -30,6 +30,7 @@ class Policy(NamedTuple):
     retry_safe: bool
     # Set for an act with effects beyond its bill, which only its own policy or an operator may repeat.
     max_recoveries: int | None = None
+    headway: int = 0  # calls made within the attempt; each earns it one more recovery
 
 
 def next_step(call: Call, reading: Bundle | Fault | None, policy: Policy) -> Step:
@@ -50,7 +51,7 @@ def next_step(call: Call, reading: Bundle | Fault | None, policy: Policy) -> Ste
 
 
 def remedy(call: Call, finding: Finding, policy: Policy, repay_covers: bool) -> Remedy:
-    """What follows from reconciling the call's last attempt, which has been closed as doubtful."""
+    """What follows from reconciling the call's last attempt."""
     attempt = call.attempts[-1]
     if finding is Finding.TERMINAL:
         return Remedy.ACCEPT
@@ -60,7 +61,7 @@ def remedy(call: Call, finding: Finding, policy: Policy, repay_covers: bool) -> 
         return Remedy.RESUME if allowed else Remedy.MANUAL
     if attempt.failure and attempt.failure.final:
         return Remedy.DOUBT
-    if safe and attempt.recoveries < policy.max_attempts:
+    if safe and attempt.recoveries < policy.max_attempts + policy.headway:
         return Remedy.RESUME
     if call.spent >= policy.max_attempts:
         return Remedy.DOUBT

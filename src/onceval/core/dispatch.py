@@ -1,9 +1,12 @@
 """What the dispatch protocol needs from anything that can cost money or have an effect."""
 
 from enum import StrEnum
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
+
+if TYPE_CHECKING:
+    from onceval.core.line import Line
 
 
 class Raw(Struct, array_like=True, omit_defaults=True):
@@ -44,6 +47,8 @@ class Bundle(Struct, omit_defaults=True):
     request_id: str = ""
     usage: Usage | None = None
     usd: float | None = None  # None is unknown, never zero
+    own_usd: float = 0.0  # for a sender that relays: the part that was not spent through its calls
+    patch: bytes | None = None  # what an agent changed, as a git diff
     priced_by: str = ""
     ms: float | None = 0.0  # the engine fills it in, unless it is None for unknown
 
@@ -84,6 +89,10 @@ class Sender(Protocol):
 
     endpoint: str  # senders with the same endpoint are paced together
     retry_safe: bool
+    relays: bool = False  # it pays only through the calls within it, and these hold their own reservations
+    deferred: bool = False  # the provider works on without us, so a stop of any kind leaves the attempt open
+    gathers: int = 0  # it collects up to this many calls into one act, and so is not paced
+    resumable: bool = False  # after a crash it can be carried on, so an open intent is not yet doubt
 
     async def preflight(self) -> None:
         """Checks all that can be checked for free. Raises Mistake."""
@@ -100,13 +109,19 @@ class Sender(Protocol):
         """What the user must change if there is none."""
         return "give it `price: {call: USD}`, the most that one call can cost"
 
+    async def perform(self, request: Any, line: "Line") -> Raw:
+        """One attempt. A sender that has something to prepare, or to store on the way, overrides this."""
+        await line.begin()
+        return await self.send(request, line.id)
+
     async def send(self, request: Any, dispatch: str) -> Raw:
         """Sends exactly once, within the sender's own time limit. Expected faults are returned."""
+        raise NotImplementedError
 
     def read(self, raw: Raw, at: float) -> Bundle | Fault:
         """Parses and prices an outcome of the Unix time `at`. The same input gives the same result."""
 
-    async def reconcile(self, request: Any, dispatch: str) -> tuple[Finding, Raw | None]:
+    async def reconcile(self, request: Any, line: "Line") -> tuple[Finding, Raw | None]:
         """Asks what became of a dispatch, waiting while it still runs. TERMINAL brings the outcome."""
         return Finding.AMBIGUOUS, None
 

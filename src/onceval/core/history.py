@@ -10,6 +10,7 @@ from msgspec import Struct
 from onceval.core.dispatch import Bundle
 from onceval.core.identity import digest
 from onceval.core.records import (
+    JUDGE,
     TARGET,
     Failure,
     Intent,
@@ -18,6 +19,7 @@ from onceval.core.records import (
     Recovery,
     Score,
     Terminal,
+    Trace,
     receipt,
 )
 
@@ -44,14 +46,23 @@ class Call(Struct):
     attempts: list[Attempt] = []
     terminal: Terminal | None = None
     bundle: Bundle | None = None
+    traces: list[Trace] = []
 
     @property
     def spent(self) -> int:
         return sum(1 for attempt in self.attempts if attempt.failure and attempt.failure.spent)
 
+    @property
+    def in_doubt(self) -> bool:
+        """As things stand, with no engine at work on it."""
+        if self.terminal or not self.attempts:
+            return bool(self.terminal and self.terminal.ending == "in_doubt")
+        last = self.attempts[-1]
+        return last.failure.doubt if last.failure else not (last.outcome or last.intent.resumable)
+
     def charges(self) -> Iterator[Charge]:
         for attempt in self.attempts:
-            usd = attempt.failure.usd if attempt.failure else self.bundle.usd if self.bundle else None
+            usd = attempt.failure.usd if attempt.failure else self.terminal.usd if self.terminal else None
             yield Charge(attempt.intent, 0.0 if usd is None and attempt.intent.reserve == 0 else usd)
 
 
@@ -77,7 +88,11 @@ class History:
         if isinstance(record, Score):
             self._add_score(record)
         else:
-            _require(record.slot == TARGET or self.target.bundle, "a judge was called with no answer")
+            if record.slot != TARGET:
+                judging = record.slot.startswith(JUDGE)
+                _require(
+                    self.target.bundle if judging else self.target.attempts, "a call came before its time"
+                )
             _add_to_call(self.call(record.slot), record)
         self.head = digest(self.head + body)
         self.length += 1
@@ -99,7 +114,7 @@ def _require(condition: object, otherwise: str) -> None:
         raise Breach(otherwise)
 
 
-def _add_to_call(call: Call, record: Intent | Outcome | Failure | Recovery | Terminal) -> None:
+def _add_to_call(call: Call, record: Intent | Outcome | Failure | Recovery | Terminal | Trace) -> None:
     if call.terminal:
         # Only an answer that turns up late may reopen a call.
         late = isinstance(record, Recovery) and call.terminal.ending == "in_doubt"
@@ -119,6 +134,8 @@ def _add_to_call(call: Call, record: Intent | Outcome | Failure | Recovery | Ter
     if isinstance(record, Outcome):
         _require(not attempt.outcome and not attempt.failure, "an attempt has two outcomes")
         attempt.outcome = record
+    elif isinstance(record, Trace):
+        call.traces.append(record)
     elif isinstance(record, Failure):
         _require(not attempt.failure, "an attempt failed twice")
         _require(attempt.outcome or record.doubt, "an attempt with no outcome is taken for unpaid")

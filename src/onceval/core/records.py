@@ -1,7 +1,8 @@
 """The records of one trial, as stored.
 
-A trial is made of calls. The target's call has the slot "", and any other paid act (a judge's call) a
-slot of its own. Every call takes the same course: attempts, each opened by an Intent, then one Terminal.
+A trial is made of calls. The target's call has the slot "", and any other paid act a slot of its own: a
+call within the target's attempt, or a judge's. Every call takes the same course: attempts, each opened by
+an Intent, then one Terminal.
 Records are stored as arrays, so a field may only be added at the end, with a default.
 """
 
@@ -13,6 +14,7 @@ from onceval.core.dispatch import Finding, Raw
 from onceval.core.identity import canonical, digest, identify
 
 TARGET = ""
+JUDGE = "judge"  # how a judge's slot begins
 INDETERMINATE = "indeterminate_after_dispatch"
 
 # Causes of a Failure that come from the engine and not from a sender.
@@ -37,6 +39,7 @@ class Intent(_OfAttempt, tag=1):
     reserve: float | None  # the worst-case cost, held until the real one is known
     repay: bool = False  # bought again out of `repay_usd`
     presumed: bool = False  # stands for whatever a lost ledger may have held
+    resumable: bool = False  # its sender expects to carry on after a crash
 
 
 class Outcome(_OfAttempt, tag=2):
@@ -71,6 +74,14 @@ class Terminal(_OfAttempt, tag=5):
     code: str = ""
     evidence: bytes = b""
     recovered: bool = False
+    usd: float | None = None  # of the answering attempt itself, without the calls within it
+
+
+class Trace(_OfAttempt, tag=7):
+    """Something that an attempt stores on its way, such as output or the request of a call within it."""
+
+    kind: str
+    data: bytes
 
 
 class Score(Struct, array_like=True, tag=6):
@@ -83,7 +94,7 @@ class Score(Struct, array_like=True, tag=6):
     grader: str  # its name at the time
 
 
-Record = Intent | Outcome | Failure | Recovery | Terminal | Score
+Record = Intent | Outcome | Failure | Recovery | Terminal | Trace | Score
 
 
 def receipt(

@@ -4,9 +4,9 @@ from typing import Literal, get_args
 
 from msgspec import Struct, field
 
-from onceval.core.history import History
+from onceval.core.history import Call, History
 from onceval.core.plan import Check
-from onceval.core.records import ENGINE_DIED, TARGET, Status
+from onceval.core.records import ENGINE_DIED, JUDGE, Status
 
 Result = Literal["passed", "failed", "ungraded", "in_doubt", "blocked", "invalid", "pending"]
 RESULTS: tuple[Result, ...] = get_args(Result)
@@ -58,7 +58,7 @@ def costs(history: History) -> tuple[Cost, Cost | None]:
     target, judges = Cost(), Cost()
     for slot, call in history.calls.items():
         for charge in call.charges():
-            (target if slot == TARGET else judges).charge(charge.usd)
+            (judges if slot.startswith(JUDGE) else target).charge(charge.usd)
     return target, judges if judges.known or judges.unavailable else None
 
 
@@ -74,11 +74,17 @@ def assess(history: History, checks: list[Check], live: bool = False) -> Row:
         row.result = "failed" if bundle.crashed else _graded(history, checks, row.marks)
     elif call.terminal and call.terminal.ending != "answered":
         row.result, row.code = call.terminal.ending, call.terminal.code
-    elif call.attempts and not live:
-        last = call.attempts[-1]
-        if last.failure.doubt if last.failure else not last.outcome:
-            row.result, row.code = "in_doubt", last.failure.code if last.failure else ENGINE_DIED
+    elif not live and call.attempts and (doubt := _doubt(history)):
+        failure = doubt.attempts[-1].failure
+        row.result, row.code = "in_doubt", failure.code if failure else ENGINE_DIED
     return row
+
+
+def _doubt(history: History) -> Call | None:
+    """The target's call if it is in doubt; or, while that is open, a call within it that was left so."""
+    if history.target.in_doubt:
+        return history.target
+    return next((call for call in history.calls.values() if call.in_doubt and not call.terminal), None)
 
 
 def _graded(history: History, checks: list[Check], marks: list[Mark]) -> Result:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from onceval.core.dispatch import Blame, Bundle, Fault
 from onceval.core.errors import Halt
 from onceval.core.history import History
-from onceval.core.records import TARGET
+from onceval.core.records import JUDGE
 from onceval.engine.control import Control
 from onceval.spec.evalfile import Budget
 
@@ -31,13 +31,12 @@ def cost_of(reading: Bundle | Fault) -> float | None:
 
 
 class Purse:
-    def __init__(self, budget: Budget, control: Control) -> None:
+    def __init__(self, budget: Budget) -> None:
         total = [] if budget.usd is None else [Cap("usd", "budget_usd", budget.usd)]
         judges = [] if budget.judge_usd is None else [Cap("judge_usd", "budget_judge_usd", budget.judge_usd)]
         self._caps = {False: total, True: total + judges}  # by whether the call is a judge's
         self._repay = Cap("repay_usd", "", budget.repay_usd)
         self.limited = bool(total or judges or budget.repay_usd)
-        self._control = control
         self._open = 0
         self._released = asyncio.Event()
         self._margin = 1.0  # grows if a provider ever bills more than the worst case
@@ -51,19 +50,19 @@ class Purse:
                 self._repay.used += reserve * intent.repay
 
     def _add(self, slot: str, usd: float) -> None:
-        for cap in self._caps[slot != TARGET]:
+        for cap in self._caps[slot.startswith(JUDGE)]:
             cap.used += usd
 
-    async def reserve(self, slot: str, worst_case: float | None) -> float | None:
+    async def reserve(self, slot: str, worst_case: float | None, control: Control) -> float | None:
         """Waits while calls in flight may yet make room. Raises Stopped when none can."""
-        caps = self._caps[slot != TARGET]
+        caps = self._caps[slot.startswith(JUDGE)]
         while True:
-            self._control.check()
+            control.check()
             usd = None if worst_case is None else worst_case * self._margin
             short = next((cap for cap in caps if usd is None or not cap.covers(usd)), None)
             if short is None:
                 self._add(slot, usd or 0.0)
-                self._open += 1
+                self._open += bool(usd)
                 return usd
             if self._open and usd is not None:
                 self._released.clear()
@@ -71,14 +70,14 @@ class Purse:
             else:
                 need = "an unknown sum" if usd is None else f"${usd:.6g}"
                 state = f"${short.used:.6g} of ${short.limit:g} is spent or in doubt, and the next call may cost {need}"
-                self._control.stop(Halt(short.reason, f"budget.{short.key}: {state}. Raise it to go on."))
+                control.stop(Halt(short.reason, f"budget.{short.key}: {state}. Raise it to go on."))
 
     def release(self, slot: str, reserved: float | None, usd: float | None) -> None:
         if usd is not None:
             self._add(slot, usd - (reserved or 0.0))
             if reserved and usd > reserved:
                 self._margin *= usd / reserved
-        self._open -= 1
+        self._open -= bool(reserved)
         self._released.set()
 
     def can_repay(self, worst_case: float | None) -> bool:

@@ -8,15 +8,13 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 
 from onceval.core.decide import Policy, Remedy, Step, next_step, remedy
-from onceval.core.dispatch import QUOTA, Blame, Bundle, Fault, Finding, Raw, Sender
+from onceval.core.dispatch import QUOTA, Blame, Bundle, Fault, Finding, Raw
 from onceval.core.errors import Halt
-from onceval.core.history import Call, History
-from onceval.core.identity import dispatch_id
+from onceval.core.line import Parked
 from onceval.core.records import (
     ALIKE,
     CANCELLED,
@@ -32,6 +30,7 @@ from onceval.core.records import (
     doubt_document,
 )
 from onceval.core.secrets import Secrets
+from onceval.engine.act import Act, Held
 from onceval.engine.budget import Purse, cost_of
 from onceval.engine.control import Control, Stopped
 from onceval.engine.pacing import Pacing, Ticket, backoff
@@ -42,32 +41,6 @@ Reading = Bundle | Fault | None
 _encode = msgspec.json.Encoder().encode
 
 
-class Held(Exception):
-    """The outcome is stored, and what it means is left for later."""
-
-
-@dataclass(slots=True, eq=False)
-class Act:
-    history: History
-    slot: str
-    sender: Sender
-    request: Any
-    lost_at: float | None = None  # a ledger that was lost at this time may have held this call
-    before_send: Callable[[], None] | None = None
-    after_send: Callable[[], None] | None = None
-    hold: Callable[[Bundle | Fault], bool] | None = None
-    ticket: Ticket | None = None  # of its last send by this engine
-    excused: bool = False  # that send's failure was not its own
-
-    @property
-    def call(self) -> Call:
-        return self.history.call(self.slot)
-
-    @property
-    def id(self) -> str:
-        return dispatch_id(self.history.id, self.slot, len(self.call.attempts))
-
-
 @dataclass
 class Dispatcher:
     journal: Journal
@@ -76,23 +49,30 @@ class Dispatcher:
     control: Control
     secrets: Secrets
     max_attempts: int
+    inner: "Dispatcher | None" = None  # for the calls within an attempt, which go on while the run drains
 
     def __post_init__(self) -> None:
-        self._stopping = asyncio.Event()
+        self.stopping = asyncio.Event()
 
     def wake(self) -> None:
         """Lets all that waits see that the run is stopping."""
-        self._stopping.set()
+        self.stopping.set()
         self.pacing.admit()
 
     async def settle(self, act: Act) -> None:
         """Returns once the call has its terminal. Raises Stopped or Held if it has none yet."""
-        call, policy = act.call, Policy(self.max_attempts, act.sender.retry_safe)
+        call, policy = (
+            act.call,
+            Policy(self.max_attempts, act.sender.retry_safe, headway=len(act.history.calls) - 1),
+        )
         reading = self._read(act)
         while (step := next_step(call, reading, policy)) is not Step.NOTHING:
             if reading and act.hold and act.hold(reading):
                 raise Held
-            reading = await self._take(step, act, reading, policy)
+            try:
+                reading = await self._take(step, act, reading, policy)
+            except Parked:
+                raise Stopped from None
 
     async def _take(self, step: Step, act: Act, reading: Reading, policy: Policy) -> Reading:
         """Gives the reading of the new outcome, if the step brought one."""
@@ -122,32 +102,38 @@ class Dispatcher:
         return act.sender.read(last.outcome.raw, last.intent.at)
 
     async def _dispatch(self, act: Act, repay: bool = False) -> Reading:
-        call = act.call
         if act.ticket:
-            await self._pause(backoff(len(call.attempts)))
+            await self._pause(backoff(len(act.call.attempts)))
+        attempt, resumable = len(act.call.attempts) + 1, act.sender.resumable
         return await self._send(
-            act, lambda reserve: Intent(act.slot, len(call.attempts) + 1, time.time(), reserve, repay), True
+            act, lambda usd: Intent(act.slot, attempt, time.time(), usd, repay, False, resumable), True
         )
 
-    async def _send(self, act: Act, intent: Callable[[float | None], Record], pays: bool) -> Reading:
+    async def _send(
+        self, act: Act, intent: Callable[[float | None], Intent | Recovery], pays: bool
+    ) -> Reading:
+        if not act.may_send:
+            raise Held
         # All waiting comes first, since an intent is written only when the send follows at once.
         ticket = await self.pacing.enter(act.sender, act)
         place = [ticket]
         try:
             if act.before_send:
                 act.before_send()
-            reserved = await self.purse.reserve(act.slot, act.sender.worst_case(act.request) if pays else 0.0)
+            reserved = await self.purse.reserve(
+                act.slot, self._worst_case(act) if pays else 0.0, self.control
+            )
             usd = None
             try:
-                act.ticket = ticket
-                raw = await self._exchange(act, intent(reserved))
+                act.ticket, act.intent = ticket, intent(reserved)
+                raw = await self._exchange(act)
                 # The next intent may share this outcome's commit: it cannot reach the disk before it.
                 if raw.status == 200 and not raw.error:
                     self.pacing.leave(place.pop())
                 await self.journal.synced()
                 reading = self._read(act)
                 assert reading
-                usd = cost_of(reading)
+                usd = self._own_cost(act, reading)
                 self._learn(act, ticket, reading)
                 return reading
             finally:
@@ -157,22 +143,32 @@ class Dispatcher:
             if place:
                 self.pacing.leave(ticket)
 
-    async def _exchange(self, act: Act, intent: Record) -> Raw:
-        self._append(act, intent)
+    @staticmethod
+    def _worst_case(act: Act) -> float | None:
+        return 0.0 if act.sender.relays else act.sender.worst_case(act.request)
+
+    @staticmethod
+    def _own_cost(act: Act, reading: Bundle | Fault) -> float | None:
+        if act.sender.relays:
+            return reading.own_usd if isinstance(reading, Bundle) else 0.0
+        return cost_of(reading)
+
+    async def _exchange(self, act: Act) -> Raw:
         clock = asyncio.get_running_loop().time
+        act.started = clock()
         try:
-            await self.journal.synced()
-            started = clock()
-            raw = await act.sender.send(act.request, act.id)
+            raw = await act.sender.perform(act.request, act)
         except asyncio.CancelledError:
-            self._append(
-                act, Failure(act.slot, len(act.call.attempts), CANCELLED, "", True, True, final=True)
-            )
-            self._close(act, "in_doubt")
+            if not (act.intent or act.sender.deferred):
+                self._append(
+                    act, Failure(act.slot, len(act.call.attempts), CANCELLED, "", True, True, final=True)
+                )
+                self._close(act, "in_doubt")
             raise
+        act.open()  # if it failed while preparing, the intent and the outcome that says so go together
         if act.after_send:
             act.after_send()
-        self._keep(act, raw, round((clock() - started) * 1000, 3))
+        self._keep(act, raw, round((clock() - act.started) * 1000, 3))
         return raw
 
     def _keep(self, act: Act, raw: Raw, ms: float | None) -> None:
@@ -197,7 +193,10 @@ class Dispatcher:
         if self.secrets.scrub(evidence) != evidence:  # it was spelled another way in the raw reply
             evidence = _encode(self.secrets.clean(msgspec.json.decode(evidence)))
         recovered = act.ticket is None or attempt.recoveries > 0
-        self._append(act, Terminal(act.slot, attempt.intent.attempt, "answered", "", evidence, recovered))
+        usd = self._own_cost(act, bundle)
+        self._append(
+            act, Terminal(act.slot, attempt.intent.attempt, "answered", "", evidence, recovered, usd)
+        )
 
     async def _fail(self, act: Act, fault: Fault) -> None:
         final = fault.blame is Blame.REJECTED
@@ -223,25 +222,33 @@ class Dispatcher:
 
     async def _reconcile(self, act: Act, fault: Fault | None, policy: Policy) -> Reading:
         attempt = act.call.attempts[-1]
-        if not attempt.failure:
+        finding, raw = await act.sender.reconcile(act.request, act)
+        if finding is not Finding.TERMINAL and (attempt.intent.presumed or self._maybe_lost(act)):
+            finding = Finding.AMBIGUOUS  # the lost ledger may have gone on to attempts that we cannot name
+        # An attempt that was only waiting for the next run has not failed.
+        if not attempt.failure and (fault or not attempt.intent.resumable or finding is Finding.AMBIGUOUS):
             cause = LEDGER_LOST if attempt.intent.presumed else ENGINE_DIED
             act.excused = True
             await self._fail(act, fault or Fault(Blame.MAYBE_PAID, cause))
-        finding, raw = await act.sender.reconcile(act.request, act.id)
-        if finding is not Finding.TERMINAL and (attempt.intent.presumed or self._maybe_lost(act)):
-            finding = Finding.AMBIGUOUS  # the lost ledger may have gone on to attempts that we cannot name
-        worst_case = act.sender.worst_case(act.request)
+        # What `repay_usd` buys again for a relaying sender is the one call within it.
+        worst_case = None if act.sender.relays else act.sender.worst_case(act.request)
         recovery = Recovery(act.slot, attempt.intent.attempt, attempt.recoveries + 1, finding)
         match remedy(act.call, finding, policy, self.purse.can_repay(worst_case)):
             case Remedy.ACCEPT:
                 assert raw
-                return await self._accept(act, recovery, raw)
+                self.accept(act, raw)
+                await self.journal.synced()
+                return self._read(act)
             case Remedy.RESUME:
                 return await self._send(act, lambda _: recovery, pays=False)  # its reservation still stands
+            case _ if not attempt.failure:  # it has been resumed too often
+                act.excused = True
+                await self._fail(act, Fault(Blame.MAYBE_PAID, ENGINE_DIED))
+                return None
             case Remedy.RETRY:
                 return await self._dispatch(act)
             case Remedy.REPAY:
-                self.purse.repay(worst_case)
+                self.purse.repay(worst_case if act.may_send else 0.0)
                 return await self._dispatch(act, repay=True)
             case Remedy.DOUBT:
                 self._close(act, "in_doubt")
@@ -249,24 +256,18 @@ class Dispatcher:
             case Remedy.MANUAL:
                 raise Held
 
-    async def _accept(self, act: Act, recovery: Recovery, raw: Raw) -> Reading:
-        self._append(act, recovery)
-        self._keep(act, raw, None)
-        await self.journal.synced()
-        return self._read(act)
+    async def late_answer(self, act: Act) -> Raw | None:
+        """Asks again about a call that was closed in doubt. Writes nothing."""
+        finding, raw = await act.sender.reconcile(act.request, act)
+        whole = raw and isinstance(act.sender.read(raw, act.call.attempts[-1].intent.at), Bundle)
+        return raw if finding is Finding.TERMINAL and whole else None
 
-    async def reopen(self, act: Act) -> None:
-        """Asks again about a call that was closed in doubt, in case its answer has turned up since."""
+    def accept(self, act: Act, raw: Raw) -> None:
         attempt = act.call.attempts[-1]
-        finding, raw = await act.sender.reconcile(act.request, act.id)
-        if (
-            finding is Finding.TERMINAL
-            and raw
-            and isinstance(act.sender.read(raw, attempt.intent.at), Bundle)
-        ):
-            await self._accept(
-                act, Recovery(act.slot, attempt.intent.attempt, attempt.recoveries + 1, finding), raw
-            )
+        self._append(
+            act, Recovery(act.slot, attempt.intent.attempt, attempt.recoveries + 1, Finding.TERMINAL)
+        )
+        self._keep(act, raw, None)
 
     def void(self, act: Act) -> None:
         """Sets a held outcome aside as the whole run's fault, which leaves the trial pending."""
@@ -274,7 +275,10 @@ class Dispatcher:
         assert reading
         detail = self.secrets.clean(reading.detail)
         self._append(
-            act, Failure(act.slot, len(act.call.attempts), ALIKE, detail, False, False, cost_of(reading))
+            act,
+            Failure(
+                act.slot, len(act.call.attempts), ALIKE, detail, False, False, self._own_cost(act, reading)
+            ),
         )
 
     @staticmethod
@@ -291,7 +295,7 @@ class Dispatcher:
     async def _pause(self, seconds: float) -> None:
         try:
             async with asyncio.timeout(seconds):
-                await self._stopping.wait()
+                await self.stopping.wait()
         except TimeoutError:
             return
         raise Stopped

@@ -9,9 +9,10 @@ from onceval.core.errors import OncevalError
 from onceval.core.history import Call, History
 from onceval.core.identity import identify
 from onceval.core.plan import Slot
-from onceval.core.records import Score, receipt
+from onceval.core.records import JUDGE, Score, receipt
+from onceval.engine.act import Act
 from onceval.engine.control import Stopped
-from onceval.engine.dispatcher import Act, Dispatcher
+from onceval.engine.dispatcher import Dispatcher
 from onceval.graders.base import Grader, Question, Ungradable, Verdict
 from onceval.spec.graders import Graders
 
@@ -75,7 +76,9 @@ class _Desk:
 
     async def __call__(self, question: Question[T]) -> T:
         grading = self.grading
-        name = identify(grading.dispatcher.secrets.clean(question.identity), question.request).hex()[:16]
+        name = (
+            JUDGE + identify(grading.dispatcher.secrets.clean(question.identity), question.request).hex()[:16]
+        )
         rounds = sum(
             1 for slot, call in self.history.calls.items() if slot.startswith(name) and call.attempts
         )
@@ -90,8 +93,9 @@ class _Desk:
         return _reply(await self._settle(f"{name}.{rounds + 1}", question, lost_at), question)
 
     async def _settle(self, slot: str, question: Question[T], lost_at: float | None) -> Call:
-        await self.grading.dispatcher.settle(
-            act := Act(self.history, slot, question.sender, question.request, lost_at)
+        dispatcher = self.grading.dispatcher
+        await dispatcher.settle(
+            act := Act(dispatcher, self.history, slot, question.sender, question.request, lost_at)
         )
         return act.call
 

@@ -58,6 +58,7 @@ class Ticket(NamedTuple):
     call: object
     outage: Outage | None
     outages: int
+    paced: bool = True
 
 
 class Pacing:
@@ -80,6 +81,9 @@ class Pacing:
         """Waits for a place, which `leave` gives back. Raises Stopped."""
         self._control.check()
         endpoint, waiter = self.endpoint(sender), self._loop.create_future()
+        if sender.gathers and not endpoint.held:
+            endpoint.unread += 1
+            return Ticket(endpoint, call, None, 0, paced=False)
         if call in endpoint.failing:
             endpoint.waiting.appendleft(waiter)
         else:
@@ -90,6 +94,8 @@ class Pacing:
         return Ticket(endpoint, call, endpoint.outage, endpoint.outages)
 
     def leave(self, ticket: Ticket) -> None:
+        if not ticket.paced:
+            return
         if ticket.outage:
             ticket.outage.trying = False
         ticket.endpoint.active -= 1
@@ -145,6 +151,8 @@ class Pacing:
 
     def failed(self, ticket: Ticket, fault: Fault) -> bool:
         """True if the failure is part of a crowd that is getting through, and so not this call's own."""
+        if not ticket.paced:
+            return False
         endpoint, now = ticket.endpoint, self._loop.time()
         limited, before = fault.code == RATE_LIMITED, endpoint.failing.get(ticket.call)
         endpoint.failing[ticket.call] = endpoint.recoveries
@@ -168,6 +176,8 @@ class Pacing:
     async def shared(self, ticket: Ticket, fault: Fault) -> bool:
         """Whether the failure was the whole endpoint's. Waits a moment, for those in flight to tell."""
         endpoint = ticket.endpoint
+        if not ticket.paced:
+            return bool(self._control.cause)
         if fault.code == NO_CONNECTION and not endpoint.outage and not await endpoint.sender.probe():
             self._go_down(endpoint, fault)
         if not (endpoint.outage or self._control.cause):

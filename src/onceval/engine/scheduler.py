@@ -18,8 +18,9 @@ from onceval.core.notes import Read
 from onceval.core.plan import Trial
 from onceval.core.records import TARGET
 from onceval.core.results import Cost, Row, assess
+from onceval.engine.act import Act, Held
 from onceval.engine.control import Stopped
-from onceval.engine.dispatcher import Act, Dispatcher, Held
+from onceval.engine.dispatcher import Dispatcher
 from onceval.engine.grading import Grading
 from onceval.engine.losses import Losses
 from onceval.engine.opening import Opening
@@ -47,14 +48,13 @@ class Scheduler:
         grading: Grading,
         losses: Losses,
         answered: list[int],
-        reopen: bool,
     ) -> None:
         """`targets` has one per arm, or none: then no target can be called, and only answers are graded."""
         self.counts: Counter[str] = Counter()
         self.cost = Cost()
         self.done_now = 0
         self._ledger, self._experiment, self._design = ledger, experiment, experiment.design
-        self._targets, self._grading, self._losses, self._reopen = targets, grading, losses, reopen
+        self._targets, self._grading, self._losses = targets, grading, losses
         self._dispatcher: Dispatcher = grading.dispatcher
         self._journal, self._control = self._dispatcher.journal, self._dispatcher.control
         self._workers: list[asyncio.Task[None]] = []
@@ -67,8 +67,6 @@ class Scheduler:
             )
             for named in targets
         }
-        for _, _, row in ledger.results(experiment):
-            self._count(row, 1)
 
     def _count(self, row: Row, sign: int) -> None:
         self.counts[row.result] += sign
@@ -77,6 +75,8 @@ class Scheduler:
         self.cost.unavailable += sign * row.cost.unavailable
 
     async def run(self) -> None:
+        for _, _, row in self._ledger.results(self._experiment):
+            self._count(row, 1)
         lanes: dict[str, set[int]] = {}
         for arm in range(len(self._design.arms)):
             lanes.setdefault(self._targets[arm].target.endpoint if self._targets else "", set()).add(arm)
@@ -105,7 +105,13 @@ class Scheduler:
         self, lanes: Iterable[Iterator[Job | None]], even_if_stopping: bool = False, alone: bool = False
     ) -> None:
         # More workers than places, so that those who wait for a commit or a retry leave none idle.
-        width = 1 if alone else min(2 * self._dispatcher.pacing.concurrency + 8, self._design.trials)
+        judges = [sender for named in self._grading.graders.listed for sender in named.grader.senders]
+        gathered = [sender.gathers for sender in (*(named.target for named in self._targets), *judges)]
+        width = (
+            1
+            if alone
+            else min(max([2 * self._dispatcher.pacing.concurrency + 8, *gathered]), self._design.trials)
+        )
         self._workers = [
             asyncio.create_task(self._work(jobs, even_if_stopping)) for jobs in lanes for _ in range(width)
         ]
@@ -138,7 +144,7 @@ class Scheduler:
         return in_process and not job.history.target.terminal
 
     def _wanted(self, row: Row | None) -> bool:
-        return row is None or self._grading.again or (self._reopen and row.result == "in_doubt")
+        return row is None or self._grading.again
 
     async def _work(self, jobs: Iterator[Job | None], even_if_stopping: bool) -> None:
         try:
@@ -181,10 +187,11 @@ class Scheduler:
         self.done_now += 1
 
     async def _observe(self, job: Job) -> bool:
-        slot, call = job.trial.slot, job.history.target
+        slot = job.trial.slot
         named = self._targets[slot.arm]
         target, opening = named.target, self._openings[named.fingerprint]
         job.act = act = job.act or Act(
+            self._dispatcher,
             job.history,
             TARGET,
             target,
@@ -193,15 +200,25 @@ class Scheduler:
             lambda: self._check_sources(named),
             (lambda: self._note_reads(named)) if target.reads else None,
             opening.holds,
+            self._redone(job.trial) if target.relays and job.trial.draw else None,
         )
-        if self._reopen and call.terminal and call.terminal.ending == "in_doubt":
-            await self._dispatcher.reopen(act)
         try:
             await self._dispatcher.settle(act)
         except Held:
             opening.keep(job, slot.case.id)
             return False
         return True
+
+    def _redone(self, trial: Trial) -> History | None:
+        """The draw before this one, unless `--fresh` asked for all to be new."""
+        ledger = self._ledger
+        first = ledger.db.value("SELECT min(experiment) FROM planned WHERE trial = ?", trial.number)
+        if any(e.number == first and e.plan.origin == "redo" for e in ledger.experiments.values()):
+            earlier = [
+                history for other, history in ledger.every_draw([trial.slot]) if other.draw == trial.draw - 1
+            ]
+            return next((history for history in earlier if not history.damage), None)
+        return None
 
     def _lost_at(self, job: Job, grader: str | None = None) -> float | None:
         if not self._losses:

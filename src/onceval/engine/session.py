@@ -12,11 +12,9 @@ import msgspec
 
 from onceval.analysis.evidence import Evidence
 from onceval.analysis.report import Report, report
-from onceval.core.dispatch import Finding, Sender
+from onceval.core.dispatch import Sender
 from onceval.core.errors import Halt, Mistake, Mistakes
-from onceval.core.identity import dispatch_id
 from onceval.core.notes import Loss, Plan, Setting
-from onceval.core.records import TARGET
 from onceval.engine.clock import AwakeLoop
 from onceval.engine.control import Control
 from onceval.engine.events import Emit, Notice, Preview, Progress
@@ -133,14 +131,14 @@ class Session:
         before = known and report(Evidence(home, ledger, known))
         if before and before["damage"]:
             return before
-        again = command == "regrade" or (command == "recover" and await self._turned_up(proposal))
+        again = command == "regrade" or (command == "recover" and before and before["counts"]["in_doubt"])
         if proposal.finished and not again:
             renamed = self._record(proposal, writer)
             assert before and proposal.existing
             if not any(index.seal == before["seal"] for index in home.indexes(self._name)):
                 home.write_index(index_of(proposal.existing, ledger.head()))
             return report(Evidence(home, ledger, proposal.existing), audit=False) if renamed else before
-        senders = self._senders(proposal)
+        senders = {} if proposal.finished and command == "recover" else self._senders(proposal)
         try:
             await self._preflight(senders)
             self._record(proposal, writer)
@@ -148,21 +146,9 @@ class Session:
             with home.ballast(self._name) as ballast:
                 await Work(proposal, writer, self._lock, ballast, self._control, self._emit).run()
         finally:
-            for sender in {*senders, *(named.target for named in self._eval.targets)}:
+            for sender in {*self._senders(proposal), *(named.target for named in self._eval.targets)}:
                 await sender.close()
         return report(Evidence(home, ledger, ledger.experiments[proposal.id]), audit=False)
-
-    async def _turned_up(self, proposal: Proposal) -> bool:
-        """Whether anyone now has the answer of a trial that was closed in doubt."""
-        for page in proposal.ledger.trials(proposal.existing) if proposal.existing else ():
-            for trial, row in page:
-                if row and row.result == "in_doubt":
-                    target, request = self._eval.request(trial.slot)
-                    attempts = proposal.ledger.history(trial.number, trial.id).target.attempts
-                    finding, _ = await target.reconcile(request, dispatch_id(trial.id, TARGET, len(attempts)))
-                    if finding is Finding.TERMINAL:
-                        return True
-        return False
 
     def _senders(self, proposal: Proposal) -> dict[Sender, str]:
         """Those that may be sent something, each with its place in the eval file."""

@@ -6,12 +6,15 @@ from collections import deque
 from contextlib import closing, suppress
 from pathlib import Path
 
+from onceval.core.dispatch import Raw
 from onceval.core.errors import Halt
 from onceval.core.identity import identify
 from onceval.core.notes import Head, Index, Note, Seal, Start, Stop
 from onceval.core.options import seconds
-from onceval.core.plan import slots
+from onceval.core.plan import Slot, slots
+from onceval.core.records import TARGET
 from onceval.core.results import RESULTS
+from onceval.engine.act import Act
 from onceval.engine.budget import Purse
 from onceval.engine.control import Control
 from onceval.engine.dispatcher import Dispatcher
@@ -27,6 +30,7 @@ from onceval.ledger.reader import Experiment
 from onceval.ledger.writer import Writer
 
 TICK = 0.1
+INNER_ATTEMPTS = 10
 INDEX_EVERY = 2.0  # seconds; a ledger that is rolled back by less than this, after a crash, does not show
 
 
@@ -57,17 +61,29 @@ class Work:
         self._loop = asyncio.get_running_loop()
         self._experiment = ledger.experiments[proposal.id]
         self._journal = Journal(writer, self._disk_trouble)
-        self._pacing = Pacing(
-            request.concurrency or settings.concurrency, seconds(settings.outage_patience), control
+        concurrency, patience = request.concurrency or settings.concurrency, seconds(settings.outage_patience)
+        self._pacing = Pacing(concurrency, patience, control)
+        self._purse = Purse(evaluation.budget)
+        secrets = evaluation.project.secrets
+        # Attempts under way make their calls while the run drains, so these have their own places and stop.
+        within = Control()
+        within.listener = self._stopping_within
+        self._inner = Dispatcher(
+            self._journal,
+            Pacing(4 * concurrency, patience, within),
+            self._purse,
+            within,
+            secrets,
+            INNER_ATTEMPTS,
         )
-        self._purse = Purse(evaluation.budget, control)
         self._dispatcher = Dispatcher(
             self._journal,
             self._pacing,
             self._purse,
             control,
-            evaluation.project.secrets,
+            secrets,
             settings.max_infra_attempts,
+            self._inner,
         )
         regrade = request.command == "regrade"
         self._scheduler = Scheduler(
@@ -77,14 +93,21 @@ class Work:
             Grading(evaluation.graders, self._dispatcher, again=regrade, repay=regrade and request.yes),
             Losses(ledger, proposal.design.name),
             [arm.reused for arm in proposal.survey.arms],
-            reopen=request.command == "recover",
         )
         self._pace: deque[tuple[float, int]] = deque(maxlen=300)
 
     async def run(self) -> None:
-        with closing(self._journal), closing(self._pacing):
+        with closing(self._journal), closing(self._pacing), closing(self._inner.pacing):
+            command = self._proposal.request.command
+            late = await self._late_answers() if command == "recover" else []
+            if command == "recover" and self._proposal.finished and not late:
+                return
+            await self._note(Start(self._experiment.id, time.time(), command))
+            for slot, act, raw in late:
+                self._dispatcher.accept(act, raw)
+                self._journal.batch.settle(self._experiment.number, slot, None)
+            await self._journal.synced()
             self._count_spending()
-            await self._note(Start(self._experiment.id, time.time(), self._proposal.request.command))
             self._emit(Started(self._experiment.id))
             self._control.listener = lambda: self._loop.call_soon_threadsafe(self._stopping)
             watcher = asyncio.create_task(self._watch())
@@ -95,6 +118,22 @@ class Work:
                 self._control.listener = lambda: None
                 watcher.cancel()
             await self._note(self._ending())
+
+    async def _late_answers(self) -> list[tuple[Slot, Act, Raw]]:
+        """Of the trials that were closed in doubt, those whose answer has turned up since."""
+        ledger, doubts = self._proposal.ledger, []
+        for page in ledger.trials(self._experiment):
+            for trial, row in page:
+                if row and row.result == "in_doubt":
+                    history = ledger.history(trial.number, trial.id)
+                    act = Act(self._dispatcher, history, TARGET, *self._proposal.eval.request(trial.slot))
+                    if (
+                        history.target.in_doubt
+                        and not act.sender.relays
+                        and (raw := await self._dispatcher.late_answer(act))
+                    ):
+                        found.append((trial.slot, act, raw))
+        return found
 
     def _count_spending(self) -> None:
         """A cap covers all of the plan's trials, over restarts and draws."""
@@ -133,11 +172,16 @@ class Work:
         if self._control.now:
             self._scheduler.cancel()
 
+    def _stopping_within(self) -> None:
+        assert self._inner.control.cause
+        self._inner.wake()
+        self._control.stop(self._inner.control.cause)
+
     def _disk_trouble(self, trouble: Halt) -> None:
         self._ballast.unlink(missing_ok=True)
         if not self._control.cause:
             self._emit(Notice(f"{trouble} Answers are held in memory for a short while."))
-        self._control.stop(trouble)
+        self._inner.control.stop(trouble)
 
     async def _watch(self) -> None:
         wall_clock = self._proposal.eval.budget.wall_clock
@@ -150,6 +194,7 @@ class Work:
         while True:
             self._emit(self._progress())
             self._pacing.admit()
+            self._inner.pacing.admit()
             self._scheduler.tick()
             if urgency := self._lock.asked_to_stop():
                 self._control.stop(Halt("requested", "`onceval stop` asked for it."), now=urgency == "now")
@@ -169,5 +214,11 @@ class Work:
         usd = scheduler.cost.usd if scheduler.cost.known else None
         stopping = self._control.cause is not None
         return Progress(
-            planned, dict(scheduler.counts), usd, self._pacing.active, left, self._pacing.trouble, stopping
+            planned,
+            dict(scheduler.counts),
+            usd,
+            self._pacing.active,
+            left,
+            self._pacing.trouble or self._inner.pacing.trouble,
+            stopping,
         )

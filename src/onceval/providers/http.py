@@ -4,7 +4,7 @@ import asyncio
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -35,9 +35,18 @@ class Http:
         self._routes: dict[tuple[str, str], Route] = {}
 
     async def fetch(
-        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, timeout: float
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | None,
+        timeout: float,
+        arrived: Callable[[bytes], None] | None = None,
     ) -> Raw:
-        """Returns whatever has arrived after `timeout` seconds in all. The status is 0 if nothing has."""
+        """Returns whatever has arrived after `timeout` seconds in all. The status is 0 if nothing has.
+
+        `arrived` is given each piece of a 200's body as it comes.
+        """
         from onceval.providers import connections
 
         if self._session is None:
@@ -65,6 +74,8 @@ class Http:
                 raw.status, raw.meta = response.status, _kept(response.status, response.headers)
                 while chunk := await response.content.readany():
                     received += chunk
+                    if arrived and raw.status == 200:
+                        arrived(chunk)
                     if len(received) > MAX_REPLY:
                         del received[MAX_REPLY:]
                         raw.error, raw.meta["detail"] = "too_large", f"the reply is over {MAX_REPLY >> 20} MB"

@@ -1,6 +1,7 @@
 """A model behind an HTTP API, as the dispatch protocol sees it."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -28,13 +29,13 @@ _CHECK_SECONDS = 10
 _UNSENDABLE = "unsendable"  # a `Raw.error`
 
 # Tokens that a provider adds to the text, at most. A token is never less than a byte.
-_TEMPLATE_TOKENS = 400
-_MESSAGE_TOKENS = 16
-_TOOL_USE_TOKENS = 1500
-_IMAGE_TOKENS = 50_000  # gpt-4o-mini counts up to 48,169
+TEMPLATE_TOKENS = 400
+MESSAGE_TOKENS = 16
+TOOL_USE_TOKENS = 1500
+IMAGE_TOKENS = 50_000  # gpt-4o-mini counts up to 48,169
 
 # These make the server read or write more than the request shows.
-_HIDDEN_WORK = frozenset(
+HIDDEN_WORK = frozenset(
     {"audio", "best_of", "container", "conversation", "mcp_servers", "models", "plugins", "prediction"}
     | {"previous_response_id", "prompt", "search_parameters", "web_search_options"}
 )
@@ -69,7 +70,7 @@ class Model(Sender):
         self._settings = self._make_settings(params, tools)
         self._settings_size = len(msgspec.json.encode(self._settings))
         self._structured = bool(tools) or options.schema is not None
-        self._hidden_work = sorted(_HIDDEN_WORK.intersection(params))
+        self._hidden_work = sorted(HIDDEN_WORK.intersection(params))
         self._tariff = Tariff(options.price, self._provider.priced_as, self._name, params)
 
         # Providers limit rates per model.
@@ -187,8 +188,8 @@ class Model(Sender):
             return self._tariff.at_most(None, None)
         size, images, opaque = _measure(request)
         # Providers lay out tools and schemas at more length than their compact JSON.
-        settings = 3 * self._settings_size + _TOOL_USE_TOKENS if self._structured else self._settings_size
-        tokens = size + settings + _TEMPLATE_TOKENS + _MESSAGE_TOKENS * len(request) + _IMAGE_TOKENS * images
+        settings = 3 * self._settings_size + TOOL_USE_TOKENS if self._structured else self._settings_size
+        tokens = size + settings + TEMPLATE_TOKENS + MESSAGE_TOKENS * len(request) + IMAGE_TOKENS * images
         return self._tariff.at_most(None if opaque else tokens, self._cap)
 
     def estimate(self, request: list[Json]) -> float | None:
@@ -219,10 +220,19 @@ class Model(Sender):
         except MISSHAPEN as error:
             detail = f"the prompt's messages are malformed ({type(error).__name__}: {error})"
             return Raw(0, meta={"detail": shorten(detail)}, error=_UNSENDABLE)
-        headers = self._headers
+        return await self._post(body, dispatch, {})
+
+    async def _post(
+        self,
+        body: bytes,
+        dispatch: str,
+        extra: dict[str, str],
+        arrived: Callable[[bytes], None] | None = None,
+    ) -> Raw:
+        headers = self._headers | extra
         if self.options.wire != "messages":
-            headers = {**headers, "x-client-request-id": dispatch}
-        raw = await self._http.fetch("POST", self._url, headers, body, self._timeout)
+            headers["x-client-request-id"] = dispatch
+        raw = await self._http.fetch("POST", self._url, headers, body, self._timeout, arrived)
         if _is_stream(raw.body):
             raw.body = mask_pieces(raw.body, self._secrets)
         return raw

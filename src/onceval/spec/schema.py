@@ -10,6 +10,8 @@ from onceval.spec.evalfile import Settings
 from onceval.spec.graders import GraderKeys
 from onceval.spec.kinds import find_kind
 from onceval.spec.targets import TargetKeys
+from onceval.targets.door import Host
+from onceval.targets.relay import MODEL_KEYS, RelayOptions
 
 
 def _one_or_more(forms: list[Any]) -> dict[str, Any]:
@@ -38,6 +40,9 @@ def json_schema() -> dict[str, Any]:
         target_forms.append(
             joined(find_kind(name, targets.KINDS, "target", TargetKeys).maker.Options, TargetKeys)
         )
+        if issubclass(find_kind(name, targets.KINDS, "target", TargetKeys).maker, Host):
+            relayed = {key: form for key, form in of(RelayOptions)["properties"].items() if key in MODEL_KEYS}
+            target_forms[-1]["properties"] = relayed | target_forms[-1]["properties"]
         target_forms[-1]["properties"]["version"] = {"type": ["string", "number"]}
     grader_forms: list[Any] = [{"enum": list(graders.KINDS)}]
     for name in graders.KINDS:

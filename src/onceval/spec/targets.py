@@ -4,10 +4,12 @@ from typing import Any, NamedTuple
 
 from onceval.core.identity import identify
 from onceval.core.options import Options, Project
-from onceval.spec.kinds import Entry, distinct, find_kind, read_entry
+from onceval.spec.datasets.text import Place
+from onceval.spec.kinds import Entry, Kind, distinct, find_kind, read_entry
 from onceval.spec.reading import Reader
 from onceval.targets import KINDS
 from onceval.targets.base import Target
+from onceval.targets.door import Host
 
 
 class TargetKeys(Options, kw_only=True):
@@ -25,15 +27,32 @@ class NamedTarget(NamedTuple):
     where: str
 
 
+def _build(
+    kind: Kind, value: dict[str, Any], place: Place, reader: Reader, project: Project
+) -> tuple[Entry, Target] | None:
+    if not ("model" in value and issubclass(kind.maker, Host)):
+        entry = read_entry(kind, value, TargetKeys, place, reader)
+        return entry and (entry, kind.maker(entry.options, project))
+    from onceval.targets.relay import MODEL_KEYS, Relayed, RelayOptions
+
+    entry = read_entry(
+        kind, {key: item for key, item in value.items() if key not in MODEL_KEYS}, TargetKeys, place, reader
+    )
+    model = reader.options(
+        RelayOptions, {key: value[key] for key in (*MODEL_KEYS, "retry_safe") if key in value}, place
+    )
+    return (entry, Relayed(kind.maker(entry.options, project), model, project)) if entry and model else None
+
+
 def read_targets(values: list[Any], reader: Reader, project: Project) -> list[NamedTarget]:
     built: list[tuple[Entry, Target]] = []
     for index, value in enumerate(values):
         place = ("targets", index)
         try:
             kind = find_kind(value, KINDS, "target", TargetKeys)
-            if entry := read_entry(kind, value, TargetKeys, place, reader):
-                built.append((entry, kind.maker(entry.options, project)))
-                if kind.maker.needs_version and not entry.keys.version:
+            if made := _build(kind, value, place, reader, project):
+                built.append(made)
+                if kind.maker.needs_version and not made[0].keys.version:
                     advice = 'Give it one that changes when it does, such as version: "${GIT_SHA}"'
                     raise ValueError(
                         f"nobody can see behind this target, so it must state a `version`. {advice}"

@@ -1,5 +1,6 @@
 """A program that reads the input on stdin and prints its answer."""
 
+import os
 import signal
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,11 @@ from msgspec import field
 from onceval.core.dispatch import Blame, Bundle, Fault, Raw
 from onceval.core.errors import Mistake
 from onceval.core.identity import as_text
+from onceval.core.line import Line
 from onceval.core.options import Project
 from onceval.core.secrets import surely_secret
-from onceval.targets.base import PricedOptions, PricedTarget
+from onceval.targets.base import PricedOptions
+from onceval.targets.door import Door, Host
 from onceval.workspace import process
 from onceval.workspace.command import Command
 from onceval.workspace.sources import Sources, listed
@@ -26,7 +29,7 @@ class CommandOptions(PricedOptions, kw_only=True):
     sources: list[str] | None = None
 
 
-class CommandTarget(PricedTarget):
+class CommandTarget(Host):
     Options = CommandOptions
 
     def __init__(self, options: CommandOptions, project: Project) -> None:
@@ -57,9 +60,16 @@ class CommandTarget(PricedTarget):
         if problem := self._command.problem():
             raise Mistake(f"{problem}.")
 
-    async def send(self, request: str, dispatch: str) -> Raw:
-        env = {**self._env, "ONCEVAL_DISPATCH": dispatch}
-        return await process.run(self._command.argv, request.encode(), self._folder, env, self.timeout)
+    async def perform(self, request: str, line: Line, door: Door | None = None) -> Raw:
+        env, timeout = {**self._env, "ONCEVAL_DISPATCH": line.id}, self.timeout
+        if door:
+            direct = ",".join(
+                filter(None, ["127.0.0.1", os.environ.get("no_proxy") or os.environ.get("NO_PROXY")])
+            )
+            env |= door.environment(await door.listen()) | {"NO_PROXY": direct, "no_proxy": direct}
+            timeout = door.time_left(timeout)
+        await line.begin()
+        return await process.run(self._command.argv, request.encode(), self._folder, env, timeout)
 
     def read(self, raw: Raw, at: float) -> Bundle | Fault:
         stderr = raw.meta.get("stderr", "").strip()

@@ -1,9 +1,15 @@
 """What a function target may ask for as `ctx`."""
 
-from typing import Any
+import asyncio
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
 
 from onceval.core.dispatch import ToolCall
-from onceval.workspace.outputs import plain_or_shown
+from onceval.targets.door import Abandoned, Door, Reply
+from onceval.workspace.outputs import plain, plain_or_shown
+
+T = TypeVar("T")
 
 
 class CallLimit(BaseException):
@@ -13,13 +19,59 @@ class CallLimit(BaseException):
 class Context:
     """One attempt's trace. Nothing recorded here is an attempt: the trial has one answer all the same."""
 
-    def __init__(self, dispatch: str, call_limit: int | None) -> None:
+    def __init__(self, dispatch: str, call_limit: int | None, door: Door | None) -> None:
         self.dispatch = dispatch  # unique to the attempt, so it can serve as an idempotency key
         self.trace: list[dict[str, Any]] = []
         self.tool_calls: list[ToolCall] = []
         self.usd: float | None = None
         self.calls = 0
         self._call_limit = call_limit
+        self._door = door
+        self._paid = False
+        self._engine = asyncio.get_running_loop()
+
+    @property
+    def _relay(self) -> Door:
+        if self._door is None:
+            raise RuntimeError(
+                "this needs a model: write `model: PROVIDER/NAME` beside `python` in the eval file"
+            )
+        return self._door
+
+    def _ask(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(work, self._engine)
+
+    def chat(self, messages: Any, tools: list[dict[str, Any]] | None = None, **params: Any) -> Any:
+        """One journalled call of the target's model. In an async function, await it.
+
+        `messages` is a text or Chat Completions messages, and a tool is {name, description, parameters}.
+        """
+        flat = [tool.get("function", tool) for tool in tools or ()]
+        # A copy, since the function goes on to change its own list.
+        reply = self._ask(self._relay.chat(*plain([messages, flat, params])))
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            return _answer(reply.result())
+        return _awaited(reply)
+
+    @property
+    def model(self) -> str:
+        return self._relay.model
+
+    @property
+    def api_key(self) -> str:
+        return self._relay.token
+
+    @property
+    def base_url(self) -> str:
+        """For the SDK of the model's provider: Anthropic's takes it without /v1, and OpenAI's with it."""
+        return self._ask(self._relay.listen()).result() + ("" if self._relay.wire == "messages" else "/v1")
+
+    def _paying(self, what: str) -> None:
+        if self._door and not self._paid:
+            self._ask(self._door.note_effect(what)).result()
+            self._paid = True
 
     @property
     def over_limit(self) -> bool:
@@ -30,6 +82,7 @@ class Context:
         self.calls += 1
         if self.over_limit:
             raise CallLimit
+        self._paying(str(name))
         self.event("call", name=name)
 
     def retry(self, reason: object = "") -> None:
@@ -43,8 +96,19 @@ class Context:
         """Adds to what this attempt is known to have cost."""
         if not 0 <= usd < float("inf"):
             raise ValueError(f"a cost of {usd} is not possible")
+        self._paying("a cost")
         self.usd = (self.usd or 0.0) + float(usd)
 
     def event(self, type: str, /, **data: Any) -> None:
         # Copied now, since the function may change them later; and a trace must never spoil an answer.
         self.trace.append({name: plain_or_shown(value) for name, value in data.items()} | {"type": str(type)})
+
+
+def _answer(reply: Reply | None) -> Reply:
+    if reply is None:
+        raise Abandoned
+    return reply
+
+
+async def _awaited(reply: Future[Reply | None]) -> Reply:
+    return _answer(await asyncio.wrap_future(reply))

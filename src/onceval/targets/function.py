@@ -9,10 +9,12 @@ from typing import Any
 import msgspec
 
 from onceval.core.dispatch import Blame, Bundle, Fault, Raw
+from onceval.core.line import Line
 from onceval.core.options import Project
 from onceval.core.sample import Sample
-from onceval.targets.base import PricedOptions, PricedTarget
+from onceval.targets.base import PricedOptions
 from onceval.targets.context import Context
+from onceval.targets.door import Door, Host
 from onceval.workspace.calls import Returned, call
 from onceval.workspace.faults import describe, infrastructure
 from onceval.workspace.functions import Function, extras
@@ -27,9 +29,10 @@ class FunctionOptions(PricedOptions, kw_only=True):
     sources: list[str] | None = None
 
 
-class FunctionTarget(PricedTarget):
+class FunctionTarget(Host):
     Options = FunctionOptions
     in_process = True
+    confined = True  # by naming a model, it says that it pays through `ctx` alone
 
     def __init__(self, options: FunctionOptions, project: Project) -> None:
         super().__init__(options)
@@ -62,14 +65,15 @@ class FunctionTarget(PricedTarget):
     def changed(self) -> Path | None:
         return self._sources.changed() or (self.reads.sources.changed() if self.reads else None)
 
-    async def send(self, request: list[Any], dispatch: str) -> Raw:
+    async def perform(self, request: list[Any], line: Line, door: Door | None = None) -> Raw:
         # A copy, so that what the function changes reaches neither its graders nor its next repeat.
         prompt, *sample = msgspec.json.decode(msgspec.json.encode(request))
-        context = Context(dispatch, self._project.target_calls)
+        context = Context(line.id, self._project.target_calls, door)
         given = {"ctx": context, "sample": Sample(*sample)}
         bound = partial(self._function, prompt, **{name: given[kind] for name, kind in self._extras.items()})
+        await line.begin()
         with self.reads.watching() if self.reads else nullcontext():
-            returned = await call(bound, self.timeout)
+            returned = await call(bound, door.time_left(self.timeout) if door else self.timeout)
         if returned and returned.error is not None:
             self._project.secrets.learn(os.environ)  # the function may have loaded its key just now
             if not context.over_limit and (fault := infrastructure(returned.error)):

@@ -7,6 +7,7 @@ import msgspec
 from onceval.core.dispatch import Blame, Bundle, Fault, Finding, Raw
 from onceval.core.errors import suggest
 from onceval.core.fields import lookup
+from onceval.core.line import Line
 from onceval.core.options import Options, Project
 from onceval.targets.base import Target
 
@@ -38,8 +39,8 @@ class RecordedTarget(Target):
     async def send(self, request: Any, dispatch: str) -> Raw:
         return Raw(0, msgspec.json.encode(request))
 
-    async def reconcile(self, request: Any, dispatch: str) -> tuple[Finding, Raw | None]:
-        return Finding.TERMINAL, await self.send(request, dispatch)
+    async def reconcile(self, request: Any, line: Line) -> tuple[Finding, Raw | None]:
+        return Finding.TERMINAL, await self.send(request, line.id)
 
     def read(self, raw: Raw, at: float) -> Bundle | Fault:
         if (output := msgspec.json.decode(raw.body)) is None:

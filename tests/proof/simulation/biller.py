@@ -36,7 +36,7 @@ class Biller:
         self.faults = Counter()
         self.on_request = None
 
-    async def fetch(self, method, url, headers, body, timeout):
+    async def fetch(self, method, url, headers, body, timeout, arrived=None):
         down = asyncio.get_running_loop().time() < self.down_until
         if method == "GET":
             return UNBILLED["connect"]() if down else Raw(404)
@@ -75,8 +75,9 @@ class Biller:
         usage = {"prompt_tokens": 100, "completion_tokens": 10}
         return json.dumps({"model": request["model"], "choices": [choice], "usage": usage}).encode()
 
-    async def reconcile(self, request, dispatch):
+    async def reconcile(self, request, line):
         """Truthful, when it says anything at all."""
+        dispatch = line.id
         self.point("reconcile")
         if not self.remembers or self.random.random() < 0.4:
             return Finding.AMBIGUOUS, None

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from contextlib import closing
 
-from onceval.analysis.doctor import Doctor
+from onceval.analysis.doctor import examine
 from onceval.analysis.evidence import Evidence, current
 from onceval.analysis.trials import select
 from onceval.core.errors import Damage, Halt, Mistake
@@ -190,11 +190,8 @@ class Story:
             assert self.machine.committed <= stored, "a committed record was lost"
             self.behind = bool(ledger.lacks(home.indexes()))
             assert self.lost or not self.behind, "a committed record was lost, and the index is ahead"
-            doctor = Doctor(home, "eval")
-            doctor.examine(ledger, current(home, ledger, "eval"), False, None)
-        faults = [
-            fault for fault in doctor.findings["faults"] if not (self.behind and fault["check"] == "index")
-        ]
+        findings = examine(home, "eval", lambda ledger: current(home, ledger, "eval"))
+        faults = [fault for fault in findings["faults"] if not (self.behind and fault["check"] == "loss")]
         assert not faults, f"doctor found {faults}"
         for trial in self.trials():
             if trial["output"] is not None:

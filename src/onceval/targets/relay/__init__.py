@@ -1,0 +1,193 @@
+"""A command, function or agent that names a `model`, and so calls it through the relay.
+
+Its calls are dispatches of their own, so its cost is exact, budgets hold inside the attempt, and after a
+crash it can start again on the recorded replies.
+"""
+
+import asyncio
+from pathlib import Path
+from typing import Any, cast
+
+import msgspec
+
+from onceval.core.dispatch import Blame, Bundle, Fault, Finding, Raw
+from onceval.core.line import Line
+from onceval.core.options import Project
+from onceval.providers.forward import Forward, Forwarded
+from onceval.providers.options import ModelOptions
+from onceval.targets.base import Target
+from onceval.targets.door import Host
+from onceval.targets.relay.attempt import EFFECT, Relay
+from onceval.targets.relay.flight import Flight
+from onceval.targets.relay.record import requests
+from onceval.targets.relay.summary import summary
+
+# The keys that go to the model when they stand beside the target's kind.
+MODEL_KEYS = (
+    "model",
+    "base_url",
+    "api",
+    "api_key",
+    "api_key_env",
+    "headers",
+    "params",
+    "price",
+    "other_models",
+    "replay",
+)
+_ANY_REQUEST = [{"role": "user", "content": ""}]
+
+
+class RelayOptions(ModelOptions, kw_only=True):
+    other_models: list[str] = msgspec.field(default_factory=list)  # names, at the same provider
+    replay: bool | None = None
+
+
+class Relayed(Target):
+    relays = True
+
+    def __init__(self, host: Host, options: RelayOptions, project: Project) -> None:
+        self._host, self._project = host, project
+        wires = (
+            ["messages"]
+            if options.wire == "messages"
+            else list(dict.fromkeys([options.wire, "chat", "responses"]))
+        )
+        self._models = {
+            (name, wire): Forward(
+                msgspec.structs.replace(
+                    options,
+                    model=f"{options.provider}/{name}",
+                    api="responses" if wire == "responses" else "chat",
+                ),
+                project.secrets,
+            )
+            for name in (options.model.partition("/")[2], *options.other_models)
+            for wire in wires
+        }
+        self._main = next(iter(self._models.values()))
+        self.resumable = host.confined if options.replay is None else options.replay
+        self.retry_safe = host.retry_safe or (self.resumable and self._main.retry_safe)
+        self.needs_prompt, self.in_process, self.reads = host.needs_prompt, host.in_process, host.reads
+        self.label = self.endpoint = f"{host.label} with {options.model}"
+        self.identity = (
+            host.identity
+            | self._main.identity
+            | {
+                "other_models": options.other_models or None,
+                "target_calls": project.target_calls,
+            }
+        )
+
+    def request(self, prompt: Any, sample: dict[str, Any]) -> Any:
+        return self._host.request(prompt, sample)
+
+    def changed(self) -> Path | None:
+        return self._host.changed()
+
+    def estimate(self, request: Any) -> None:
+        return None
+
+    def worst_case(self, request: Any) -> float | None:
+        """Nothing for the attempt itself, provided that each of its calls can be bounded."""
+        return None if any(model.worst_case(_ANY_REQUEST) is None for model in self._models.values()) else 0.0
+
+    @property
+    def why_unbounded(self) -> str:
+        return next(m.why_unbounded for m in self._models.values() if m.worst_case(_ANY_REQUEST) is None)
+
+    async def preflight(self) -> None:
+        await self._host.preflight()
+        for (_, wire), model in self._models.items():
+            if wire == self._main.options.wire:
+                await model.preflight()
+
+    async def close(self) -> None:
+        for sender in (self._host, *self._models.values()):
+            await sender.close()
+
+    async def perform(self, request: Any, line: Line) -> Raw:
+        relay = Relay(self._models, line, self._project)
+        running = asyncio.create_task(self._host.perform(request, cast(Line, _Opening(line, relay)), relay))
+        ended, cancelled = asyncio.create_task(relay.over.wait()), True
+        try:
+            await asyncio.wait([running, ended], return_when=asyncio.FIRST_COMPLETED)
+            cancelled = False
+        finally:
+            running.cancel()
+            ended.cancel()
+            await asyncio.wait([running])
+            await relay.close(cancelled)
+        raw = Raw(0, error="ended") if running.cancelled() else running.result()
+        if fault := self._fault(relay, raw):
+            return Raw(
+                raw.status, raw.body, {**raw.meta, "fault": msgspec.json.encode(fault).decode()}, "relay"
+            )
+        raw.meta["relay"] = msgspec.json.encode(summary(relay, line.history)).decode()
+        return raw
+
+    def _fault(self, relay: Relay, raw: Raw) -> Fault | None:
+        own = None if relay.fault or raw.error == "ended" else self._host.read(raw, 0)
+        if isinstance(own, Bundle):
+            if own.crashed and relay.delay > 1 and (own.code == "timeout" or self.resumable):
+                relay.end(
+                    Fault(
+                        Blame.UNPAID,
+                        "provider_delay",
+                        f"the provider kept it waiting for {relay.delay:.0f} s",
+                    )
+                )
+            elif relay.record.unused and not self._main.retry_safe:
+                relay.depart(f"it ended with {relay.record.unused} recorded replies left")
+        fault = relay.fault
+        # Another attempt is free only if it can be a replay.
+        unsafe = not self.resumable or relay.had_effect
+        return msgspec.structs.replace(fault, blame=Blame.MAYBE_PAID) if fault and unsafe else fault
+
+    def read(self, raw: Raw, at: float) -> Bundle | Fault:
+        if raw.error == "relay":
+            return msgspec.json.decode(raw.meta["fault"], type=Fault)
+        seen = msgspec.json.decode(raw.meta["relay"], type=Bundle)
+        bundle = Bundle() if raw.error == "ended" else self._host.read(raw, at)
+        if isinstance(bundle, Fault):
+            return bundle
+        if seen.code:
+            bundle.code, bundle.crashed, bundle.detail = seen.code, True, seen.detail
+        # A function's `ctx.cost` is spent beside the relay. An agent's own figure is a guess at the same calls.
+        bundle.own_usd = (bundle.usd or 0.0) if self.in_process else 0.0
+        bundle.usd = None if seen.usd is None else seen.usd + bundle.own_usd
+        bundle.usage, bundle.model, bundle.priced_by = seen.usage, seen.model, seen.priced_by
+        bundle.tool_calls, bundle.trace = bundle.tool_calls or seen.tool_calls, bundle.trace + seen.trace
+        return bundle
+
+    async def reconcile(self, request: Any, line: Line) -> tuple[Finding, Raw | None]:
+        """Resumable if each of its calls has an outcome, or may be sent again."""
+        target, doubt = line.history.target, False
+        for asked in requests(line.history):
+            call = line.history.calls.get(asked.slot)
+            if call and call.attempts:
+                model = self._models[asked.settings["model"], asked.wire]
+                body = {
+                    **asked.settings,
+                    "input" if asked.wire == "responses" else "messages": asked.messages,
+                }
+                await line.call_within(asked.slot, model, Forwarded(body, {}, Flight().on_send), send=False)
+                doubt |= bool(call.terminal and call.in_doubt)
+        effects = any(
+            trace.kind == EFFECT and trace.attempt == len(target.attempts) for trace in target.traces
+        )
+        return Finding.RESUMABLE if self.resumable and not (doubt or effects) else Finding.AMBIGUOUS, None
+
+
+class _Opening:
+    """The attempt's line, which brings in an earlier draw's calls along with the intent."""
+
+    def __init__(self, line: Line, relay: Relay) -> None:
+        self._line, self._relay = line, relay
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._line, name)
+
+    async def begin(self) -> None:
+        await self._line.begin()
+        self._relay.record.open()

@@ -1,0 +1,91 @@
+"""The calls that a trial has already made, handed out again as a replay comes to their places."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import suppress
+
+from onceval.core.dispatch import Raw
+from onceval.core.history import Call, History
+from onceval.core.line import Line
+from onceval.targets.relay.conversation import Asked, differences, pack, place, unpack
+
+REQUEST = "request"  # the kind of trace
+GRACE = 5.0  # seconds that a new call waits for the rest of the record to be asked for
+
+
+def requests(history: History) -> list[Asked]:
+    return unpack(trace.data for trace in history.target.traces if trace.kind == REQUEST)
+
+
+def reply_of(call: Call) -> Raw | None:
+    """What the client is told: an answer, or the provider's refusal of this very request."""
+    last = call.attempts[-1] if call.terminal else None
+    refused = last and last.failure and last.failure.final and not last.failure.doubt
+    return last.outcome.raw if last and last.outcome and (call.bundle or refused) else None
+
+
+class Record:
+    def __init__(self, line: Line) -> None:
+        self._line = line
+        self.asked = requests(line.history)
+        calls = line.history.calls
+        usable = [
+            a for a in self.asked if not (call := calls.get(a.slot)) or not call.terminal or reply_of(call)
+        ]
+        # An answer from an earlier draw is used if it fits. The user has agreed to pay if it does not.
+        self._owed = {
+            a.slot for a in usable if a.slot.startswith("call") and a.slot in calls and calls[a.slot].bundle
+        }
+        self._inherited: list[tuple[Asked, Call]] = []
+        if line.earlier and not self.asked:
+            old = ((asked, line.earlier.calls.get(asked.slot)) for asked in requests(line.earlier))
+            self._inherited = [(asked, call) for asked, call in old if call and call.bundle]
+        self._waiting: defaultdict[bytes, list[Asked]] = defaultdict(list)
+        for asked in usable:
+            self._waiting[place(asked)].append(asked)
+        answered = [calls[a.slot] for a in usable if a.slot in calls] + [call for _, call in self._inherited]
+        self.seconds = sum(call.bundle.ms or 0 for call in answered if call.bundle) / 1000
+        self._taken = asyncio.Event()
+
+    def open(self) -> None:
+        """Called once the attempt's intent is in the ledger."""
+        for asked, call in self._inherited:
+            self._line.inherit(self.add(asked, "kept"), call)
+            self._waiting[place(asked)].append(asked)
+
+    def add(self, asked: Asked, kind: str = "call") -> str:
+        asked.slot = f"{kind}{len(self.asked) + 1}"
+        self._line.keep(REQUEST, pack(asked, self.asked))
+        self.asked.append(asked)
+        return asked.slot
+
+    def take(self, asked: Asked) -> tuple[str, list[int]] | None:
+        """The recorded call at this request's place, and the messages in which the two differ."""
+        candidates = self._waiting.get(key := place(asked), []) if self._waiting else []
+        fits = [
+            (found, n)
+            for n, other in enumerate(candidates)
+            if (found := differences(asked, other)) is not None
+        ]
+        if not fits:
+            return None
+        differing, index = min(fits, key=lambda fit: len(fit[0]))
+        slot = candidates.pop(index).slot
+        if not candidates:
+            del self._waiting[key]
+        self._owed.discard(slot)
+        self._taken.set()
+        return slot, differing
+
+    @property
+    def unused(self) -> int:
+        """Answers that this trial paid for, and that the replay has not asked for."""
+        return len(self._owed)
+
+    async def used_up(self) -> bool:
+        """Waits, since an agent's other threads may still be on their way through the record."""
+        with suppress(TimeoutError):
+            while self._owed:
+                self._taken.clear()
+                await asyncio.wait_for(self._taken.wait(), GRACE)
+        return not self._owed

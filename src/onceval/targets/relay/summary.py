@@ -1,0 +1,47 @@
+"""What the relay saw of an attempt: cost, tokens, models, tool calls and the transcript."""
+
+from onceval.core.dispatch import Bundle, Usage
+from onceval.core.history import History
+from onceval.targets.relay.attempt import Relay
+
+
+def summary(relay: Relay, history: History) -> Bundle:
+    answers = [flight.bundle for flight in relay.flights if flight.bundle]
+    seen = Bundle(tool_calls=[call for answer in answers for call in answer.tool_calls])
+    seen.usd = (
+        None
+        if any(answer.usd is None for answer in answers)
+        else sum(answer.usd or 0.0 for answer in answers)
+    )
+    usages = [answer.usage for answer in answers if answer.usage]
+    if usages and len(usages) == sum(not answer.crashed or bool(answer.usage) for answer in answers):
+        seen.usage = Usage(
+            *(sum(getattr(usage, name) for usage in usages) for name in Usage.__struct_fields__)
+        )
+    seen.model = ", ".join(dict.fromkeys(answer.model for answer in answers if answer.model))
+    seen.priced_by = next((answer.priced_by for answer in answers if answer.priced_by), "")
+    for entry in relay.calls:
+        call = history.calls.get(entry["slot"])
+        if call and (answer := call.bundle):
+            entry |= {"model": answer.model, "usage": answer.usage, "usd": answer.usd, "ms": answer.ms}
+            entry |= {"retries": len(call.attempts) - 1} if len(call.attempts) > 1 else {}
+    seen.trace = list(relay.calls)
+    if relay.longest:
+        asked, flight = relay.longest
+        last = flight.bundle and {
+            "role": "assistant",
+            "content": flight.bundle.output,
+            "tool_calls": flight.bundle.tool_calls,
+        }
+        system = asked.settings.get("system") or asked.settings.get("instructions")
+        opening = [{"role": "system", "content": system}] if system else []
+        seen.trace.append(
+            {
+                "type": "transcript",
+                "wire": asked.wire,
+                "messages": [*opening, *asked.messages, *filter(None, [last])],
+            }
+        )
+    if relay.refused:
+        seen.code, seen.detail = "call_limit", f"passed its {len(relay.flights)} calls"
+    return seen
