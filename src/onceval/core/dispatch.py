@@ -116,7 +116,7 @@ class Sender(Protocol):
 
     async def send(self, request: Any, dispatch: str) -> Raw:
         """Sends exactly once, within the sender's own time limit. Expected faults are returned."""
-        raise NotImplementedError
+        raise TypeError(f"{type(self).__name__} must define `send` or `perform`")
 
     def read(self, raw: Raw, at: float) -> Bundle | Fault:
         """Parses and prices an outcome of the Unix time `at`. The same input gives the same result."""

@@ -127,13 +127,10 @@ class Work:
                 if row and row.result == "in_doubt":
                     history = ledger.history(trial.number, trial.id)
                     act = Act(self._dispatcher, history, TARGET, *self._proposal.eval.request(trial.slot))
-                    if (
-                        history.target.in_doubt
-                        and not act.sender.relays
-                        and (raw := await self._dispatcher.late_answer(act))
-                    ):
-                        found.append((trial.slot, act, raw))
-        return found
+                    if history.target.in_doubt and not act.sender.relays:
+                        doubts.append((trial.slot, act))
+        answers = await asyncio.gather(*(self._dispatcher.late_answer(act) for _, act in doubts))
+        return [(slot, act, raw) for (slot, act), raw in zip(doubts, answers, strict=True) if raw]
 
     def _count_spending(self) -> None:
         """A cap covers all of the plan's trials, over restarts and draws."""
