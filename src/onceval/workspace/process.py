@@ -4,8 +4,8 @@ import asyncio
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from weakref import WeakSet
 
@@ -15,6 +15,7 @@ MAX_OUTPUT = 64 << 20
 KEPT_STDERR = 8 << 10
 
 _SENTINEL = """groups=; trap '' INT TERM HUP; while read group; do groups="$groups -$group"; done; kill -s KILL -- $groups 0"""
+_UNDERTAKER = """trap '' INT TERM HUP; read _; sleep 1; exec "$@" """
 _sentinels: WeakSet[subprocess.Popen[bytes]] = WeakSet()
 
 
@@ -23,9 +24,18 @@ def sentinel(group: int | None = 0) -> subprocess.Popen[bytes]:
 
     Even SIGKILL closes that input. It leads a new group, or with None joins ours.
     """
+    return _shell([_SENTINEL], group)
+
+
+def undertaker(argv: Sequence[str]) -> subprocess.Popen[bytes]:
+    """A shell that runs a command soon after this process dies, unless it was killed first."""
+    return _shell([_UNDERTAKER, "sh", *argv], 0)
+
+
+def _shell(arguments: list[str], group: int | None) -> subprocess.Popen[bytes]:
     quiet = subprocess.DEVNULL
     shell = subprocess.Popen(
-        ["/bin/sh", "-c", _SENTINEL],
+        ["/bin/sh", "-c", *arguments],
         0,
         stdin=subprocess.PIPE,
         stdout=quiet,
@@ -46,21 +56,51 @@ def _let_go() -> None:
 os.register_at_fork(after_in_child=_let_go)
 
 
-class _Collector(asyncio.SubprocessProtocol):
+class Child(asyncio.SubprocessProtocol):
+    """A running process, and what it has written."""
+
+    transport: asyncio.SubprocessTransport
+
     def __init__(self) -> None:
         self.stdout, self.stderr = bytearray(), bytearray()
+        self.error = ""
         self.ended, self.drained = asyncio.Event(), asyncio.Event()
 
-    def pipe_data_received(self, fd: int, data: bytes) -> None:
+    def feed(self, data: bytes) -> None:
+        """Writes all of its input."""
+        pipe = self.transport.get_pipe_transport(0)
+        assert isinstance(pipe, asyncio.WriteTransport)
+        if not pipe.is_closing():
+            pipe.write(data)
+            pipe.write_eof()
+
+    def stop(self, error: str) -> None:
+        """Ends the wait for it. The first reason stands."""
+        self.error = self.error or error
+        self.ended.set()
+
+    async def wait(self, timeout: float) -> None:
+        if not await within(timeout, self.ended):
+            self.stop("timeout")
+
+    def raw(self) -> Raw:
+        meta = {"stderr": self.stderr.decode(errors="replace")} if self.stderr else {}
+        return Raw(self.transport.get_returncode() or 0, bytes(self.stdout), meta, self.error)
+
+    def received(self, fd: int, data: bytes) -> None:
         if fd == 2:
             self.stderr += data
             if len(self.stderr) > 2 * KEPT_STDERR:
                 # Whole lines only, since a secret that was cut in two would not be recognised.
                 self.stderr = self.stderr[-KEPT_STDERR:].partition(b"\n")[2]
-        elif len(self.stdout) <= MAX_OUTPUT:
-            self.stdout += data
         else:
-            self.ended.set()
+            self.stdout += data
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd == 2 or len(self.stdout) <= MAX_OUTPUT:
+            self.received(fd, data)
+        if len(self.stdout) > MAX_OUTPUT:
+            self.stop("output_limit")
 
     def process_exited(self) -> None:
         self.ended.set()
@@ -69,36 +109,49 @@ class _Collector(asyncio.SubprocessProtocol):
         self.drained.set()
 
 
+@asynccontextmanager
+async def running(
+    child: Child,
+    argv: Sequence[str],
+    folder: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    fds: Sequence[int] = (),
+) -> AsyncIterator[None]:
+    """Kills the process and its group on the way out. Raises OSError if it cannot start."""
+    with sentinel() as guard:
+        child.transport, _ = await asyncio.get_running_loop().subprocess_exec(
+            lambda: child, *argv, cwd=folder, env=env, process_group=guard.pid, pass_fds=fds
+        )
+        own = child.transport.get_pid()  # some programs, such as `timeout`, move to a group of their own
+        try:
+            with suppress(BrokenPipeError):
+                assert guard.stdin
+                guard.stdin.write(b"%d\n" % own)
+            yield
+        finally:
+            for group in own, guard.pid:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(group, signal.SIGKILL)
+            try:
+                await within(1, child.drained)  # a daemon that left the group may hold the pipes for ever
+            finally:
+                child.transport.close()
+
+
 async def run(argv: Sequence[str], stdin: bytes, folder: Path, env: Mapping[str, str], timeout: float) -> Raw:
     """`Raw.error` is "spawn", "timeout" or "output_limit", if anything."""
-    with ExitStack() as stack:
+    child = Child()
+    async with AsyncExitStack() as stack:
         try:
-            guard = stack.enter_context(sentinel())
-            transport, child = await asyncio.get_running_loop().subprocess_exec(
-                _Collector, *argv, cwd=folder, env={**os.environ, **env}, process_group=guard.pid
-            )
+            await stack.enter_async_context(running(child, argv, folder, {**os.environ, **env}))
         except OSError as error:
             return Raw(0, meta={"stderr": str(error)}, error="spawn")
-        stack.callback(transport.close)
-        own = transport.get_pid()  # some programs, such as `timeout`, move to a group of their own
-        with suppress(BrokenPipeError):
-            assert guard.stdin
-            guard.stdin.write(b"%d\n" % own)
-        pipe = transport.get_pipe_transport(0)
-        assert isinstance(pipe, asyncio.WriteTransport)
-        pipe.write(stdin)
-        pipe.write_eof()
-        in_time = await _within(timeout, child.ended)
-        for group in own, guard.pid:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(group, signal.SIGKILL)
-        await _within(1, child.drained)  # a daemon that left the group may hold the pipes for ever
-        flaw = "output_limit" if len(child.stdout) > MAX_OUTPUT else "" if in_time else "timeout"
-        meta = {"stderr": child.stderr.decode(errors="replace")} if child.stderr else {}
-        return Raw(transport.get_returncode() or 0, bytes(child.stdout), meta, flaw)
+        child.feed(stdin)
+        await child.wait(timeout)
+    return child.raw()
 
 
-async def _within(seconds: float, event: asyncio.Event) -> bool:
+async def within(seconds: float, event: asyncio.Event) -> bool:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
