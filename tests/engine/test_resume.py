@@ -217,3 +217,17 @@ def test_a_sample_that_kills_the_engine_takes_others_along_only_once(project):
         project("run", code=4)
     assert project.counts("run", code=3) == {"passed": 39, "in_doubt": 1}
     assert sum(len(row["attempts"]) > 1 for row in project.export()) <= 4
+
+
+def test_run_reports_by_a_column_and_checks_it_first(project, provider):
+    rows = [row | {"parity": n % 2} for n, row in enumerate(sums(4))]
+    project.eval(rows, targets=[model(provider, "half")])
+    assert "Did you mean 'parity'" in project("run", "--by", "party", code=2).stderr
+    assert provider.log == []
+    groups = project.json("run", "--by", "parity")["targets"][0]["groups"]
+    assert [(group["value"], group["passed"]) for group in groups] == [(0, 0), (1, 2)]
+
+
+def test_an_empty_source_pattern_is_refused(project):
+    project.eval(sums(1), targets=[{"command": ["cat"], "sources": [""]}])
+    assert "names no file" in project("plan", code=2).stderr

@@ -1,6 +1,8 @@
 """A target that dies at call n starts again on the recorded replies, and pays only for the rest."""
 
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 from harness import kill_all, model, wait_until
@@ -252,3 +254,14 @@ def test_storage_grows_with_the_turns_and_not_their_square(project, provider):
     )
     project("run")
     assert project.ledger.stat().st_size < 200 * 10_000  # the requests add up to 40 MB
+
+
+def test_the_example_agent(project, provider):
+    shutil.copytree(Path(__file__).parents[2] / "examples/tool-loop", project.folder, dirs_exist_ok=True)
+    work = {"a": 1000, "operation": "*", "b": 128}
+    provider.script = lambda call: (
+        call.prompt if len(call.body["messages"]) > 2 else Answer(tool_calls=[("calculate", work)])
+    )
+    project.env |= {"MODEL": "openai/right", "BASE_URL": provider.url}
+    assert project.counts("run") == {"passed": 1, "failed": 2}
+    assert provider.bill().billed == 6

@@ -1,6 +1,7 @@
 """`report --by`: each target's results, split by a column of the dataset."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from onceval.analysis.evidence import Evidence
@@ -16,10 +17,11 @@ def grouped(evidence: Evidence, column: str, totals: list[Tally], audit: bool | 
     """Per arm, the summary of each group. It fills `totals` on the way, which saves a second reading."""
     design = evidence.experiment.design
     groups: dict[str | None, tuple[Any, list[Tally]]] = {}
-    known, arms = False, len(design.arms)
+    arms = len(design.arms)
+    require_column(evidence.ledger.pages(design), column)
     for index, (case, rows) in enumerate(by_sample(evidence, decode_page, audit)):
         try:
-            value, known = lookup(case.sample, column), True
+            value = lookup(case.sample, column)
         except KeyError:
             value = None
         takers = [totals]
@@ -30,13 +32,19 @@ def grouped(evidence: Evidence, column: str, totals: list[Tally], audit: bool | 
         for place, row in enumerate(rows):
             for tallies in takers:
                 tallies[place % arms].add(index * design.repeats + place // arms, row)
-    if not known:
-        names = (
-            name for case in decode_page(next(evidence.ledger.pages(design))) for name in _paths(case.sample)
-        )
-        raise Mistake(f"--by: no sample has a column {column!r}. {suggest(column, names)}")
     ordered = sorted(groups.values(), key=lambda group: _order(group[0]))
     return [[{"value": value, **tallies[arm].summary()} for value, tallies in ordered] for arm in range(arms)]
+
+
+def require_column(pages: Iterable[bytes], column: str) -> None:
+    sample: dict[str, Any] = {}
+    for page in pages:
+        for case in decode_page(page):
+            sample = case.sample
+            with suppress(KeyError):
+                lookup(sample, column)
+                return
+    raise Mistake(f"--by: no sample has a column {column!r}. {suggest(column, _paths(sample))}")
 
 
 def _memberships(value: Any) -> dict[str | None, Any]:

@@ -100,6 +100,7 @@ def launch(
 @subject_argument
 @selection_options
 @concurrency_option
+@click.option("--by", metavar="COLUMN", help="Split the results by a column, a dotted path, or `tags`.")
 @click.option(
     "-y", "--yes", is_flag=True, help="Change a target, though that abandons an unfinished experiment."
 )

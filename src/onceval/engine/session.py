@@ -19,6 +19,7 @@ from onceval.engine.clock import AwakeLoop
 from onceval.engine.control import Control
 from onceval.engine.events import Emit, Notice, Preview, Progress
 from onceval.engine.proposal import Proposal, Request
+from onceval.engine.refusals import check
 from onceval.engine.unfinished import unfinished
 from onceval.engine.work import Work, index_of
 from onceval.ledger.home import Home
@@ -34,7 +35,7 @@ def preview(request: Request, evaluation: Eval) -> dict[str, Any]:
     drafted, home = draft(evaluation), Home(evaluation.project.folder, request.ledger)
     with closing(Ledger(home.ledger)) as ledger:
         proposal = Proposal(msgspec.structs.replace(request, yes=True), evaluation, drafted, home, ledger)
-        proposal.check()
+        check(proposal)
         return _preview(proposal)
 
 
@@ -124,11 +125,12 @@ class Session:
 
     async def _owned(self, proposal: Proposal, writer: Writer) -> Report:
         home, ledger, command = self._home, proposal.ledger, self._request.command
+        by = self._request.by
         self._emit(Preview(_preview(proposal)))
-        proposal.check()
+        check(proposal)
         # A regrade reads, and so checks, every record as it goes.
         known = None if proposal.regraded else proposal.existing
-        before = known and report(Evidence(home, ledger, known))
+        before = known and report(Evidence(home, ledger, known), by=by)
         if before and before["damage"]:
             return before
         again = command == "regrade" or (command == "recover" and before and before["counts"]["in_doubt"])
@@ -137,7 +139,9 @@ class Session:
             assert before and proposal.existing
             if not any(index.seal == before["seal"] for index in home.indexes(self._name)):
                 home.write_index(index_of(proposal.existing, ledger.head()))
-            return report(Evidence(home, ledger, proposal.existing), audit=False) if renamed else before
+            return (
+                report(Evidence(home, ledger, proposal.existing), audit=False, by=by) if renamed else before
+            )
         senders = {} if proposal.finished and command == "recover" else self._senders(proposal)
         try:
             await self._preflight(senders)
@@ -148,7 +152,7 @@ class Session:
         finally:
             for sender in {*self._senders(proposal), *(named.target for named in self._eval.targets)}:
                 await sender.close()
-        return report(Evidence(home, ledger, ledger.experiments[proposal.id]), audit=False)
+        return report(Evidence(home, ledger, ledger.experiments[proposal.id]), audit=False, by=by)
 
     def _senders(self, proposal: Proposal) -> dict[Sender, str]:
         """Those that may be sent something, each with its place in the eval file."""

@@ -13,7 +13,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from onceval.workspace.imports import installed
-from onceval.workspace.sources import Sources
+from onceval.workspace.sources import Sources, file_digest
 
 OWN = ""  # in place of a digest: the function writes this file, so it is state and not a source
 
@@ -53,6 +53,22 @@ class Reads:
             yield
         finally:
             _watcher.reset(token)
+
+    def recall(self, known: dict[str, str]) -> list[str]:
+        """Takes in the digests that the ledger has, and gives the files that no longer match them."""
+        self.own |= {name for name, digest in known.items() if digest == OWN}
+        for name in self.own:
+            self.sources.drop(name)
+        self.news = [
+            (name, digest)
+            for name, digest in self.news
+            if known.get(name) != digest and (digest == OWN or name not in self.own)
+        ]
+        return [
+            name
+            for name, digest in known.items()
+            if name not in self.own and file_digest(self.folder / name) != digest
+        ]
 
     def saw(self, opened: str, writes: bool) -> None:
         path = Path(os.path.abspath(opened))

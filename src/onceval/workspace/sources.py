@@ -33,6 +33,8 @@ def listed(patterns: list[str], folder: Path) -> dict[str, Path]:
     """The files that `sources:` names. Raises ValueError."""
     named: dict[str, Path] = {}
     for pattern in patterns:
+        if not pattern.strip() or (pattern.startswith("/") and not pattern.strip("/*")):  # the whole disk
+            raise ValueError(f"{pattern!r} in `sources` names no file or folder of the project")
         whole = f"{glob.escape(pattern)}/**" if (folder / pattern).is_dir() else pattern
         names = (
             [pattern] if (folder / pattern).is_file() else glob.glob(whole, root_dir=folder, recursive=True)
