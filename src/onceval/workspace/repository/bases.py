@@ -1,7 +1,7 @@
 """Builds each base once, and keeps it in a cache.
 
 A base's folder has the `tree` and `home` that workspaces copy, a `store` that has every file as a git object
-and that no job ever sees, and a `seal` over them all.
+and that no job ever sees, and the `workdir`. A seal over them all lies beside it.
 """
 
 import asyncio
@@ -12,18 +12,19 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from onceval.core.dispatch import Raw
 from onceval.workspace.repository import files
-from onceval.workspace.repository.git import BRANCH, DATE, Git, fields
+from onceval.workspace.repository.git import BRANCH, DATE, Entry, Git, fields
 from onceval.workspace.repository.origins import ImageFolder, Origin
 from onceval.workspace.repository.workspace import Workspace
 from onceval.workspace.sandbox import Job, Room, Sandbox, scratch
 from onceval.workspace.sandbox.disk import copy, folder_digest, in_thread, remove
 from onceval.workspace.sources import file_digest
 
-_LAYOUT = 1  # raise it when a base's folder changes, so that old ones are not used
+_LAYOUT = 2  # raise it when a base's folder changes, so that old ones are not used
 
 
 class SetupFailed(Exception):
@@ -39,14 +40,23 @@ class Base:
     def __init__(self, folder: Path, rooms: Path) -> None:
         self._room = Room(folder, (folder / "workdir").read_text())
         self._rooms = rooms
-        self._entries = Git.ours(folder / "store").entries(BRANCH)
+        self._commit = (folder / "store" / BRANCH).read_text().strip()
         self.workdir = self._room.workdir  # an image's; empty for the usual one
-        self.files: Collection[str] = self._entries.keys()
+
+    @property
+    def files(self) -> Collection[str]:
+        return _entries(self._room.folder / "store", self._commit).keys()
 
     @asynccontextmanager
     async def workspace(self) -> AsyncIterator[Workspace]:
         async with scratch(self._rooms) as room:
-            yield await in_thread(Workspace, room.folder, self._room, self._entries)
+            entries = await in_thread(_entries, self._room.folder / "store", self._commit)
+            yield await in_thread(Workspace, room.folder, self._room, entries)
+
+
+@lru_cache(16)  # a run may have thousands of bases
+def _entries(store: Path, commit: str) -> dict[str, Entry]:
+    return Git.ours(store).entries(commit)
 
 
 class Bases:
@@ -77,7 +87,8 @@ class Bases:
             recipe += [origin.identity]
         if setup:
             assert sandbox
-            recipe += [await sandbox.identify(setup.image), await in_thread(_described, setup)]
+            given = [sandbox.options.identity[name] for name in ("network", "env", "mounts")]
+            recipe += [await sandbox.identify(setup.image), given, await in_thread(_described, setup)]
         key = hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:32]
         async with self._turns[key]:
             if key not in self._ready:
@@ -122,11 +133,11 @@ def _make_repository(tree: Path, hidden: set[str], tracked: set[str]) -> None:
     files.delete(tree, [".git", *hidden])
     found = files.scan(tree)
     git = Git.create(tree / ".git", tree=tree)
+    (tree / ".git/info/exclude").write_text("".join(f"{name}/\n" for name in sorted(files.LITTER)))
     ignored = set(fields(git("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")))
     ignored = {name.rstrip("/") for name in ignored}
     names = sorted(name for name in found if name in tracked or not files.under(name, ignored))
     git.commit(files.contents(tree, names))
-    (tree / ".git/info/exclude").write_text("".join(f"{name}/\n" for name in sorted(files.LITTER)))
     remove(tree / ".git/logs")
     files.set_times(tree, DATE)
     git("read-tree", BRANCH)
@@ -137,7 +148,8 @@ def _make_repository(tree: Path, hidden: set[str], tracked: set[str]) -> None:
 def _publish(draft: Room, folder: Path) -> None:
     copy(draft.tree / ".git", store := draft.folder / "store")
     git = Git.ours(store)
-    if rest := sorted(files.scan(draft.tree).keys() - git.entries(BRANCH).keys()):
+    ignored = files.scan(draft.tree).keys() - git.entries(BRANCH).keys()
+    if rest := sorted(name for name in ignored if not files.is_litter(name)):
         git.commit(files.contents(draft.tree, rest), git.text("rev-parse", BRANCH))
     remove(draft.tmp)
     files.set_times(draft.home, DATE)

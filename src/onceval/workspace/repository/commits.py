@@ -64,23 +64,24 @@ def _find(path: Path, commit: str) -> Commit | None:
 
 def _mirrored(url: str, commit: str, mirrors: Path) -> Commit | None:
     """Asks the server only for what the mirror lacks, so a branch stays where it was first seen."""
-    mirror = mirrors / hashlib.sha256(_without_password(url).encode()).hexdigest()[:32]
+    plain = _without_password(url)
+    mirror = mirrors / hashlib.sha256(plain.encode()).hexdigest()[:32]
     mirrors.mkdir(parents=True, exist_ok=True)
     with mirror.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not mirror.exists():
             remove(draft := mirror.with_suffix(".new"))
-            # Through an alias, so that no password is written to the mirror's settings.
-            Git.users(mirrors)(
-                "-c", f"url.{url}.insteadOf=origin://", "clone", "--bare", "-q", "origin://", draft.name
-            )
+            # A password is put in only for this command, so that the mirror's settings never hold it.
+            alias = ["-c", f"url.{url}.insteadOf={plain}"] * (plain != url)
+            Git.users(mirrors)(*alias, "clone", "--bare", "--quiet", plain, draft.name)
             draft.rename(mirror)
-        git = Git.users(mirror)
-        for wanted in ["refs/heads/*:refs/remotes/origin/*", f"{commit}:refs/tags/{commit}"]:
-            if found := _find(mirror, commit):
-                return found
-            with suppress(GitError):
-                git("fetch", "-q", "--force", "--no-write-fetch-head", url, wanted)
+        if found := _find(mirror, commit):
+            return found
+        git, fetch = Git.users(mirror), ["fetch", "--quiet", "--no-write-fetch-head", "--no-auto-gc", url]
+        git(*fetch, "+refs/heads/*:refs/remotes/origin/*")
+        if not _find(mirror, commit):
+            with suppress(GitError):  # a new branch, or a commit that only a pull request has
+                git(*fetch, f"{commit}:refs/{commit}")
         return _find(mirror, commit)
 
 
@@ -93,4 +94,4 @@ def _lint(commit: Commit) -> None:
 
 
 def _without_password(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+    return re.sub(r"(https?://)[^/\s]*@", r"\1", text)

@@ -21,6 +21,10 @@ def checked(name: str) -> str:
     return "/".join(parts)
 
 
+def is_litter(name: str) -> bool:
+    return not LITTER.isdisjoint(name.split("/")[:-1])
+
+
 def above(name: str) -> Iterator[str]:
     """The folders that a path is in, innermost first."""
     while name := name.rpartition("/")[0]:

@@ -95,7 +95,7 @@ class Workspace(Room):
             name
             for name, status in found.items()
             if self._copied.get(name) != _signature(status)
-            and (name in self._entries or files.LITTER.isdisjoint(name.split("/")[:-1]))
+            and (name in self._entries or not files.is_litter(name))
         ]
         # A file that was touched but not changed is no part of the patch, however large it is.
         changed = [name for name in fresh if not self._as_in_base(name, found[name])]

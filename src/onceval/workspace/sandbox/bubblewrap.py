@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import tempfile
-from itertools import pairwise
 from pathlib import Path
 from typing import IO
 
@@ -76,7 +75,7 @@ class Bubblewrap(Common):
         return program.raw()
 
     def _arguments(self, job: Job, room: Room, tools: Toolchain, etc: Path) -> list[str]:
-        hidden = frozenset(private(job, room))
+        hidden = frozenset(filter(os.path.exists, private(job, room)))
         if hidden not in self._views:
             self._views[hidden] = view.programs(tools, hidden)
         arguments = [*_ISOLATION, *["--share-net"] * self.options.network, "--ro-bind", str(etc), "/etc"]
@@ -89,7 +88,7 @@ class Bubblewrap(Common):
             for path, place in covered(mount, hidden):
                 arguments += view.cover(path, place)
         # Files in memory would escape the memory limit.
-        for place in "/", "/dev", *(place for flag, place in pairwise(arguments) if flag == "--tmpfs"):
+        for place in "/", "/dev", *_uncovered_tmpfs(arguments):
             arguments += ["--remount-ro", place]
         return [*arguments, "--chdir", job.inside(room)]
 
@@ -101,6 +100,17 @@ class Bubblewrap(Common):
             most = 2 * self.options.processes + 2
             steps += f" ulimit -u {most} || ulimit -p {most};"
         return f"{{ {steps} }} 2>/dev/null; "
+
+
+def _uncovered_tmpfs(arguments: list[str]) -> list[str]:
+    """Those that no later mount lies over."""
+    places: list[str] = []
+    for flag, first, second in zip(arguments, arguments[1:], [*arguments[2:], ""], strict=False):
+        if flag in ("--bind", "--ro-bind"):
+            places = [place for place in places if not Path(place).is_relative_to(second)]
+        elif flag == "--tmpfs":
+            places.append(first)
+    return places
 
 
 def _memory_file() -> IO[bytes]:

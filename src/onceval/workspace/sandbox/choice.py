@@ -28,6 +28,7 @@ def create(options: SandboxOptions, folder: Path) -> Sandbox:
 
 class _ByCase(Sandbox):
     def __init__(self, options: SandboxOptions, folder: Path) -> None:
+        self.options = options
         self._container = Container("podman" if shutil.which("podman") else "docker", options, folder)
         self._plain = Bubblewrap(options, folder) if sys.platform == "linux" else self._container
 

@@ -7,7 +7,9 @@ import stat
 import subprocess
 import sys
 from collections.abc import Callable, Container, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
@@ -15,9 +17,17 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+@cache
+def _threads(pid: int) -> ThreadPoolExecutor:
+    """Not the loop's few, where long copies would hold up the look-up of a provider's address."""
+    return ThreadPoolExecutor(32, "workspace")
+
+
 async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Sees the call to its end even when cancelled, so that no clean-up overtakes it."""
-    call = asyncio.get_running_loop().run_in_executor(None, lambda: function(*args, **kwargs))
+    call = asyncio.get_running_loop().run_in_executor(
+        _threads(os.getpid()), lambda: function(*args, **kwargs)
+    )
     try:
         return await asyncio.shield(call)
     except asyncio.CancelledError:

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 from onceval.core.dispatch import Raw
 from onceval.core.errors import Mistake
 from onceval.workspace.sandbox.image import Image
+from onceval.workspace.sandbox.options import SandboxOptions
 from onceval.workspace.sandbox.room import Room
 
 # Under a name of our own, so that they cover nothing on the user's PATH.
@@ -44,6 +45,8 @@ class Job:
 
 
 class Sandbox(Protocol):
+    options: SandboxOptions
+
     async def preflight(self, image: Image | None = None, serve: bool = False) -> None:
         """Checks that jobs with this image, and with a `serve`, can run. Raises Mistake."""
 

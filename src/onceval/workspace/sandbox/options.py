@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from onceval.core.options import Count, Options
+from onceval.core.secrets import names_a_secret
 
 Size = Annotated[int | str, Meta(description="Bytes, or a text such as 512MB or 4GB")]
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -44,9 +45,11 @@ class SandboxOptions(Options, kw_only=True):
 
     @property
     def identity(self) -> dict[str, Any]:
-        """What can shape an answer. Variables count by name alone, since their values may be keys."""
+        """What can shape an answer. A key counts by its name alone, as does a variable that is passed on."""
+        written = self.variables if isinstance(self.env, dict) else {}
+        env = {name: None if names_a_secret(name) else written.get(name) for name in sorted(self.env)}
         limits = {"memory": size(self.memory), "processes": self.processes, "output": size(self.output)}
-        return {"network": self.network, "env": sorted(self.env), "mounts": self.mounts, **limits}
+        return {"network": self.network, "env": env, "mounts": self.mounts, **limits}
 
 
 def size(amount: int | str) -> int:

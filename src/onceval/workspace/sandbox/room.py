@@ -39,7 +39,15 @@ async def scratch(parent: Path | None = None) -> AsyncIterator[Room]:
         yield made[0]
     finally:
         for room in made:
-            await in_thread(remove, room.folder)
+            await in_thread(_clear, room)
+
+
+def _clear(room: Room) -> None:
+    try:
+        for folder in room.tree, room.home, room.tmp, room.folder:
+            folder.rmdir()  # most short jobs write nothing, and this spares them a process
+    except OSError:
+        remove(room.folder)
 
 
 def own_folder(parent: Path | None = None) -> Path:

@@ -10,7 +10,8 @@ _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "nix/store", "gnu/stor
 _PREFIX = ("bin", "lib", "lib64", "libexec", "include", "share", "Cellar", "opt", "pyvenv.cfg")
 _CONDA = ("conda-meta", "ssl", "x86_64-conda-linux-gnu", "aarch64-conda-linux-gnu")
 _MANAGER = ("shims", "bin", "libexec", "plugins", "versions", "version", "installs", "pyenv.d", "rbenv.d")
-_NEVER = ("/etc", "/run", "/var/run", "/var/lib", "/tmp", "/var/tmp", "/proc", "/dev", "/home")
+_LOCAL = Path("/usr/local/bin")  # unlike the system's own, its scripts may lead anywhere
+_NEVER = ("/etc", "/run", "/var/run", "/var/lib", "/tmp", "/var/tmp", "/proc", "/dev", "/home", "/opt")
 
 
 def variables(environ: Mapping[str, str]) -> dict[str, str]:
@@ -43,7 +44,7 @@ class Toolchain:
             with suppress(OSError):
                 self._folder(real := self._follow(Path(folder)))
                 for program in real.iterdir() if real not in self._never else ():
-                    if program.is_symlink() or not self._in_system(program):
+                    if program.is_symlink() or real == _LOCAL or not self._in_system(program):
                         with suppress(OSError):
                             self._program(program)
 
@@ -104,7 +105,7 @@ class Toolchain:
                 self._folder(place.parent)
             elif place == real:
                 self._add(real.parent, [real.name], False)
-        if script and not self._in_system(real):
+        if script and (real.parent == _LOCAL or not self._in_system(real)):
             with real.open("rb") as file:
                 first = file.readline(512).split()
             if first and first[0].startswith(b"#!/"):

@@ -60,7 +60,10 @@ def programs(tools: Toolchain, hidden: Collection[Path]) -> list[str]:
     def visible(path: Path) -> bool:
         return next((states[above] for above in path.parents if above in states), False)
 
-    arguments = []
+    # /tmp is the room's, and an earlier job may have left links where these are about to be mounted.
+    placed = [path for path in (*shown, *tools.links) if path.parts[1] == "tmp" and len(path.parts) > 3]
+    tops = {Path(*path.parts[:3]) for path in placed if not visible(path)}
+    arguments = [word for top in sorted(tops) for word in ("--tmpfs", str(top))]
     for path, show in sorted(states.items()):
         if show and not visible(path):
             arguments += ["--ro-bind-try", str(path), str(path)]

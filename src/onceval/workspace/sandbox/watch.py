@@ -12,6 +12,8 @@ import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
+from onceval.workspace.sandbox.program import NotStarted
+
 INTERVAL = 0.05
 _STATUS = re.compile(rb"^(RssAnon|RssShmem|VmSwap|Threads):\s+(\d+)", re.MULTILINE)
 _SHARES = re.compile(rb"^(?:Pss_Anon|Pss_Shmem|SwapPss):\s+(\d+)", re.MULTILINE)
@@ -23,7 +25,7 @@ async def watching(
 ) -> AsyncIterator[None]:
     """`init` is the sandbox's first process. On the way out it is killed, which ends all the others."""
     loop, over = asyncio.get_running_loop(), threading.Event()
-    born = _birth(init)
+    born, proc = _birth(init), f"/proc/{init}/root/proc"
 
     def kill() -> None:
         if born and _birth(init) == born:
@@ -32,13 +34,16 @@ async def watching(
 
     def watch() -> None:
         while not over.wait(INTERVAL):
-            if passed := _passed(f"/proc/{init}/root/proc", memory, processes):
-                loop.call_soon_threadsafe(stop, passed)
+            if passed := _passed(proc, memory, processes):
+                with suppress(RuntimeError):  # the loop may have ended meanwhile
+                    loop.call_soon_threadsafe(stop, passed)
                 kill()  # from here, since the loop may be busy
                 return
 
     threading.Thread(target=watch, name="limits", daemon=True).start()
     try:
+        if not born or not os.path.exists(f"{proc}/1"):
+            raise NotStarted("its processes cannot be seen from outside, so no limit would hold")
         yield
     finally:
         over.set()
