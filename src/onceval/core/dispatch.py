@@ -4,6 +4,8 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
+from msgspec.structs import astuple
+from collections.abc import Iterable
 
 if TYPE_CHECKING:
     from onceval.core.line import Line
@@ -26,6 +28,11 @@ class Usage(Struct, omit_defaults=True):
     cache_read: int = 0
     cache_write: int = 0
     reasoning: int = 0
+
+    @classmethod
+    def total(cls, usages: "Iterable[Usage | None]") -> "Usage | None":
+        known = [astuple(usage) for usage in usages if usage]
+        return cls(*map(sum, zip(*known, strict=True))) if known else None
 
 
 class ToolCall(Struct):
@@ -73,6 +80,7 @@ class Fault(Struct, frozen=True):
 RATE_LIMITED = "rate_limited"
 NO_CONNECTION = "no_connection"
 QUOTA = "quota"
+BATCH_REFUSED = "batch_refused"  # as a whole, so it spends no attempt of the calls in it
 
 
 class Finding(StrEnum):
@@ -92,6 +100,8 @@ class Sender(Protocol):
     relays: bool = False  # it pays only through the calls within it, and these hold their own reservations
     deferred: bool = False  # the provider works on without us, so a stop of any kind leaves the attempt open
     gathers: int = 0  # it collects up to this many calls into one act, and so is not paced
+    max_recoveries: int | None = None  # set for an act that only its own policy, or an operator, may repeat
+    spare_recoveries: int = 0  # beyond the usual limit
     resumable: bool = False  # after a crash it can be carried on, so an open intent is not yet doubt
 
     async def preflight(self) -> None:

@@ -60,6 +60,13 @@ class Act:
     def busy(self) -> bool:
         return self.dispatcher.pacing.active > 0
 
+    def tell(self, text: str) -> None:
+        self.dispatcher.tell(text)
+
+    @property
+    def resuming(self) -> bool:
+        return isinstance(self.intent, Recovery)
+
     def open(self) -> None:
         if self.intent:
             self.dispatcher.journal.batch.append(self.history, self.intent)

@@ -11,6 +11,7 @@ from onceval.engine.control import Control
 from onceval.spec.evalfile import Budget
 
 SLACK = 1e-12  # for rounding in sums of floats
+REATTACHING = 1.0  # seconds that calls left open by an earlier run are given to be taken up
 
 
 @dataclass
@@ -38,6 +39,7 @@ class Purse:
         self._repay = Cap("repay_usd", "", budget.repay_usd)
         self.limited = bool(total or judges or budget.repay_usd)
         self._open = 0
+        self._left_open = False
         self._released = asyncio.Event()
         self._margin = 1.0  # grows if a provider ever bills more than the worst case
 
@@ -48,6 +50,7 @@ class Purse:
                 reserve = (worst_case or 0.0) if intent.reserve is None else intent.reserve
                 self._add(slot, reserve if usd is None else usd)
                 self._repay.used += reserve * intent.repay
+                self._left_open |= bool(intent.resumable and reserve and not call.terminal)
 
     def _add(self, slot: str, usd: float) -> None:
         for cap in self._caps[slot.startswith(JUDGE)]:
@@ -67,10 +70,17 @@ class Purse:
             if self._open and usd is not None:
                 self._released.clear()
                 await self._released.wait()
+            elif self._left_open:  # to stop now would leave their answers uncollected, in every run
+                await asyncio.sleep(REATTACHING)
+                self._left_open = False
             else:
                 need = "an unknown sum" if usd is None else f"${usd:.6g}"
                 state = f"${short.used:.6g} of ${short.limit:g} is spent or in doubt, and the next call may cost {need}"
                 control.stop(Halt(short.reason, f"budget.{short.key}: {state}. Raise it to go on."))
+
+    def adopt(self, reserved: float | None) -> None:
+        """Takes a reservation that is already counted for one in flight, until it is released."""
+        self._open += bool(reserved)
 
     def release(self, slot: str, reserved: float | None, usd: float | None) -> None:
         if usd is not None:

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import msgspec
 
-from onceval.core.decide import Policy, Remedy, Step, next_step, remedy
-from onceval.core.dispatch import QUOTA, Blame, Bundle, Fault, Finding, Raw
+from onceval.core.decide import Policy, Remedy, Step, next_step, remedy, why_manual
+from onceval.core.dispatch import BATCH_REFUSED, QUOTA, Blame, Bundle, Fault, Finding, Raw
 from onceval.core.errors import Halt
-from onceval.core.line import Parked
+from onceval.core.line import Manual, Parked
 from onceval.core.records import (
     ALIKE,
     CANCELLED,
@@ -50,6 +50,7 @@ class Dispatcher:
     secrets: Secrets
     max_attempts: int
     inner: "Dispatcher | None" = None  # for the calls within an attempt, which go on while the run drains
+    tell: Callable[[str], object] = lambda text: None
 
     def __post_init__(self) -> None:
         self.stopping = asyncio.Event()
@@ -63,7 +64,7 @@ class Dispatcher:
         """Returns once the call has its terminal. Raises Stopped or Held if it has none yet."""
         call, policy = (
             act.call,
-            Policy(self.max_attempts, act.sender.retry_safe, headway=len(act.history.calls) - 1),
+            self._policy(act),
         )
         reading = self._read(act)
         while (step := next_step(call, reading, policy)) is not Step.NOTHING:
@@ -73,6 +74,11 @@ class Dispatcher:
                 reading = await self._take(step, act, reading, policy)
             except Parked:
                 raise Stopped from None
+
+    def _policy(self, act: Act) -> Policy:
+        sender = act.sender
+        headway = len(act.history.calls) - 1 + sender.spare_recoveries
+        return Policy(self.max_attempts, sender.retry_safe, sender.max_recoveries, headway)
 
     async def _take(self, step: Step, act: Act, reading: Reading, policy: Policy) -> Reading:
         """Gives the reading of the new outcome, if the step brought one."""
@@ -102,7 +108,7 @@ class Dispatcher:
         return act.sender.read(last.outcome.raw, last.intent.at)
 
     async def _dispatch(self, act: Act, repay: bool = False) -> Reading:
-        if act.ticket:
+        if act.ticket and not act.sender.gathers:  # pauses of their own would scatter a batch's calls
             await self._pause(backoff(len(act.call.attempts)))
         attempt, resumable = len(act.call.attempts) + 1, act.sender.resumable
         return await self._send(
@@ -172,7 +178,7 @@ class Dispatcher:
         return raw
 
     def _keep(self, act: Act, raw: Raw, ms: float | None) -> None:
-        raw.body, raw.meta = self.secrets.scrub(raw.body), raw.meta and self.secrets.clean(raw.meta)
+        self.secrets.mask(raw)
         self._append(act, Outcome(act.slot, len(act.call.attempts), ms, raw))
 
     def _learn(self, act: Act, ticket: Ticket, reading: Bundle | Fault) -> None:
@@ -200,7 +206,7 @@ class Dispatcher:
 
     async def _fail(self, act: Act, fault: Fault) -> None:
         final = fault.blame is Blame.REJECTED
-        excused = fault.blame is Blame.RUN or act.excused
+        excused = fault.blame is Blame.RUN or fault.code == BATCH_REFUSED or act.excused
         if not (final or excused) and act.ticket:
             excused = await self.pacing.shared(act.ticket, fault)
         doubt, detail = fault.blame is Blame.MAYBE_PAID, self.secrets.clean(fault.detail)
@@ -222,7 +228,7 @@ class Dispatcher:
 
     async def _reconcile(self, act: Act, fault: Fault | None, policy: Policy) -> Reading:
         attempt = act.call.attempts[-1]
-        finding, raw = await act.sender.reconcile(act.request, act)
+        finding, raw = await self._ask(act)
         if finding is not Finding.TERMINAL and (attempt.intent.presumed or self._maybe_lost(act)):
             finding = Finding.AMBIGUOUS  # the lost ledger may have gone on to attempts that we cannot name
         # An attempt that was only waiting for the next run has not failed.
@@ -254,7 +260,22 @@ class Dispatcher:
                 self._close(act, "in_doubt")
                 return None
             case Remedy.MANUAL:
-                raise Held
+                raise Manual(f"{act.slot.replace(':', ' ')} {why_manual(act.call, finding, policy)}")
+
+    async def _ask(self, act: Act) -> tuple[Finding, Raw | None]:
+        """Meanwhile the call counts as in flight, since its real cost may yet make room in the budget."""
+        intent, usd = act.call.attempts[-1].intent, None
+        self.purse.adopt(intent.reserve)
+        try:
+            finding, raw = await act.sender.reconcile(act.request, act)
+            if raw and finding is Finding.TERMINAL:
+                reading = act.sender.read(raw, intent.at)
+                usd = self._own_cost(act, reading)
+                if act.sender.gathers and isinstance(reading, Fault) and reading.blame is Blame.RUN:
+                    self.control.stop(Halt(reading.code, f"{act.sender.endpoint}: {reading.detail}"))
+            return finding, raw
+        finally:
+            self.purse.release(act.slot, intent.reserve, usd)
 
     async def late_answer(self, act: Act) -> Raw | None:
         """Asks again about a call that was closed in doubt. Writes nothing."""

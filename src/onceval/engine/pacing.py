@@ -91,7 +91,11 @@ class Pacing:
         self.admit()
         await waiter
         self._control.check()  # once the run is stopping, places are no longer counted
-        return Ticket(endpoint, call, endpoint.outage, endpoint.outages)
+        ticket = Ticket(endpoint, call, endpoint.outage, endpoint.outages)
+        if sender.gathers:  # it waited only for the hold to end, and must not keep a place for hours
+            self.leave(ticket)
+            return Ticket(endpoint, call, None, 0, paced=False)
+        return ticket
 
     def leave(self, ticket: Ticket) -> None:
         if not ticket.paced:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import deque
 from contextlib import closing, suppress
+from functools import cache
 from pathlib import Path
 
 from onceval.core.dispatch import Raw
@@ -13,6 +14,7 @@ from onceval.core.notes import Head, Index, Note, Seal, Start, Stop
 from onceval.core.options import seconds
 from onceval.core.plan import Slot, slots
 from onceval.core.records import TARGET
+from onceval.core.steps import NEEDS_RESOLVE
 from onceval.core.results import RESULTS
 from onceval.engine.act import Act
 from onceval.engine.budget import Purse
@@ -84,6 +86,7 @@ class Work:
             secrets,
             settings.max_infra_attempts,
             self._inner,
+            cache(lambda text: emit(Notice(secrets.clean(text)))),
         )
         regrade = request.command == "regrade"
         self._scheduler = Scheduler(
@@ -102,7 +105,7 @@ class Work:
             late = await self._late_answers() if command == "recover" else []
             if command == "recover" and self._proposal.finished and not late:
                 return
-            await self._note(Start(self._experiment.id, time.time(), command))
+            await self._note(Start(self._experiment.id, time.time(), command, bool(self._proposal.request.authorize)))
             for slot, act, raw in late:
                 self._dispatcher.accept(act, raw)
                 self._journal.batch.settle(self._experiment.number, slot, None)
@@ -159,6 +162,9 @@ class Work:
         if ledger.settled(experiment) == experiment.design.trials:
             counts: dict[str, int] = {result: self._scheduler.counts[result] for result in RESULTS}
             return Seal(experiment.id, time.time(), ledger.seal(experiment, counts), counts)
+        if not cause and (manual := list(self._scheduler.manual.values())):
+            more = [f"... and {len(manual) - 20:,} more."] * (len(manual) > 20)
+            return Stop(experiment.id, time.time(), NEEDS_RESOLVE, self._dispatcher.secrets.clean("\n".join(manual[:20] + more)))
         message = self._dispatcher.secrets.clean(str(cause or "Some trials have no answer yet."))
         return Stop(
             experiment.id, time.time(), getattr(cause, "reason", "damage") if cause else "unanswered", message

@@ -4,7 +4,7 @@ import asyncio
 import math
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterable, Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -39,13 +39,14 @@ class Http:
         method: str,
         url: str,
         headers: Mapping[str, str],
-        body: bytes | None,
+        body: bytes | AsyncIterable[bytes] | None,
         timeout: float,
         arrived: Callable[[bytes], None] | None = None,
+        keep: bool = True,
     ) -> Raw:
         """Returns whatever has arrived after `timeout` seconds in all. The status is 0 if nothing has.
 
-        `arrived` is given each piece of a 200's body as it comes.
+        `arrived` is given each piece of a 200's body as it comes. Without `keep` it alone gets them, however many.
         """
         from onceval.providers import connections
 
@@ -73,7 +74,8 @@ class Http:
             async with asyncio.timeout(timeout), exchange as response:
                 raw.status, raw.meta = response.status, _kept(response.status, response.headers)
                 while chunk := await response.content.readany():
-                    received += chunk
+                    if keep or raw.status != 200:
+                        received += chunk
                     if arrived and raw.status == 200:
                         arrived(chunk)
                     if len(received) > MAX_REPLY:

@@ -123,7 +123,7 @@ class Model(Sender):
             cap = "max_completion_tokens"  # their reasoning models reject the old name
         named = {cap if key == "max_tokens" else key: value for key, value in params.items()}
         settings = {"model": self._name, **self._wire.settings(named, tools, options.schema)}
-        if options.stream:
+        if options.stream and options.delivery == "direct":
             settings["stream"] = True
             if options.wire == "chat" and options.provider != "mistral":  # which sends usage unasked
                 settings["stream_options"] = {"include_usage": True}
@@ -218,8 +218,7 @@ class Model(Sender):
         try:
             body = msgspec.json.encode(self._wire.body(self._settings, request))
         except MISSHAPEN as error:
-            detail = f"the prompt's messages are malformed ({type(error).__name__}: {error})"
-            return Raw(0, meta={"detail": shorten(detail)}, error=_UNSENDABLE)
+            return unsendable(error)
         return await self._post(body, dispatch, {})
 
     async def _post(
@@ -312,6 +311,11 @@ class Model(Sender):
                     bundle.usd, bundle.priced_by = charge, "openrouter"
                     return
         bundle.usd, bundle.priced_by = self._tariff.cost(metered if bundle.usage else None, bundle.model, at)
+
+
+def unsendable(error: Exception) -> Raw:
+    detail = f"the prompt's messages are malformed ({type(error).__name__}: {error})"
+    return Raw(0, meta={"detail": shorten(detail)}, error=_UNSENDABLE)
 
 
 def _is_message(item: Any) -> bool:

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from msgspec import field
 
 from onceval.core.errors import suggest
-from onceval.core.options import Duration, Options, Price, seconds
+from onceval.core.options import Count, Duration, Options, Price, seconds
 from onceval.providers.address import check_headers, check_url
 from onceval.providers.catalog import PROVIDERS
 
@@ -21,7 +21,7 @@ _RESERVED = {
     "stream_options": "set `stream` beside `params`",
     "tools": "set `tools` beside `params`",
     "functions": "set `tools` beside `params`",
-    "background": "background responses are not supported",
+    "background": "set `delivery: background` beside `params`",
 }
 _TOOL_FIELDS = {"name": str, "description": str, "parameters": dict, "strict": bool}
 
@@ -40,6 +40,10 @@ class ModelOptions(Options, kw_only=True):
     timeout: Duration = 600
     price: Price | None = None
     retry_safe: bool = False
+    delivery: Literal["direct", "batch", "background"] = "direct"
+    store: bool = False
+    batch_size: Count | None = None
+    poll: Duration = 60
 
     def __post_init__(self) -> None:
         provider, _, name = self.model.partition("/")
@@ -60,7 +64,9 @@ class ModelOptions(Options, kw_only=True):
         self.flat_tools()
         check_headers(self.headers)
         seconds(self.timeout)
+        seconds(self.poll)
         self._check_params()
+        self._check_delivery()
 
     @property
     def provider(self) -> str:
@@ -69,6 +75,12 @@ class ModelOptions(Options, kw_only=True):
     @property
     def wire(self) -> str:
         return "messages" if self.provider == "anthropic" else self.api
+
+    @property
+    def stores(self) -> bool:
+        """Whether a lost chat completion can be looked for at the provider."""
+        asked = self.store or self.params.get("store") is True
+        return asked and self.wire == "chat" and self.provider in ("openai", "azure")
 
     def url(self) -> str:
         """The address that paths such as /models are added to. It may hold credentials."""
@@ -105,6 +117,25 @@ class ModelOptions(Options, kw_only=True):
                 raise ValueError(f"tool {number} needs a `name`")
             tools.append({key: tool[key] for key in _TOOL_FIELDS if key in tool})
         return tools
+
+    def _check_delivery(self) -> None:
+        if self.delivery == "batch" and self.provider not in ("openai", "anthropic"):
+            raise ValueError("`delivery: batch` is for openai/ and anthropic/ models")
+        if self.delivery == "batch" and "speed" in self.params:
+            raise ValueError("a batch does not take `params.speed`")
+        if self.delivery == "background" and self.wire != "responses":
+            raise ValueError(
+                "`delivery: background` is for OpenAI's Responses API, and needs `api: responses`"
+            )
+        if self.store and not self.stores:
+            raise ValueError(
+                "`store` is for the chat completions of openai/ and azure/ models; others may have a `delivery`"
+            )
+        if (self.store or self.delivery == "background") and self.params.get("store", True) is not True:
+            raise ValueError("remove `params.store`: the provider must store the answer for it to be fetched")
+        metadata = self.params.get("metadata") or {}
+        if self.stores and not (isinstance(metadata, dict) and len(metadata) <= 14):
+            raise ValueError("`params.metadata` takes at most 14 pairs, since `store` adds two")
 
     def _check_params(self) -> None:
         params = self.params

@@ -3,16 +3,17 @@
 from typing import Any
 
 from onceval.core.options import Project
-from onceval.providers.model import Model, ModelOptions
+from onceval.providers.delivery import DeliveredModel
+from onceval.providers.model import ModelOptions
 from onceval.targets.base import Target
 
 
-class ModelTarget(Model, Target):
+class ModelTarget(DeliveredModel, Target):
     Options = ModelOptions
 
     def __init__(self, options: ModelOptions, project: Project) -> None:
-        Model.__init__(self, options, project.secrets)
+        DeliveredModel.__init__(self, options, project.secrets)
         self.label = options.model
 
     def request(self, prompt: Any, sample: dict[str, Any] | None = None) -> Any:
-        return Model.request(self, prompt)
+        return DeliveredModel.request(self, prompt)

@@ -16,6 +16,7 @@ from onceval.graders.base import Ask, Grader, Question, Ungradable, Verdict, mea
 from onceval.graders.judge import briefs
 from onceval.graders.judge.replies import Reading, read_reply
 from onceval.graders.judge.votes import count_votes
+from onceval.providers.delivery import DeliveredModel
 from onceval.providers.model import Model, ModelOptions
 
 Asker = Callable[[briefs.Brief], Awaitable[Reading]]
@@ -66,7 +67,7 @@ class Judge(Grader):
 
     def __init__(self, options: JudgeOptions, project: Project) -> None:
         super().__init__(options, project)
-        self._models = [Model(member, project.secrets) for member in options.panel or [options]]
+        self._models = [DeliveredModel(member, project.secrets) for member in options.panel or [options]]
         self.senders += self._models
         identities = [project.secrets.clean(model.identity) for model in self._models]
         if any(identities.count(identity) > 1 for identity in identities):

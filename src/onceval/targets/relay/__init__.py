@@ -6,12 +6,12 @@ crash it can start again on the recorded replies.
 
 import asyncio
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 
 from onceval.core.dispatch import Blame, Bundle, Fault, Finding, Raw
-from onceval.core.line import Line
+from onceval.core.line import Line, after_begin
 from onceval.core.options import Project
 from onceval.providers.forward import Forward, Forwarded
 from onceval.providers.options import ModelOptions
@@ -34,6 +34,8 @@ MODEL_KEYS = (
     "price",
     "other_models",
     "replay",
+    "delivery",
+    "store",
 )
 _ANY_REQUEST = [{"role": "user", "content": ""}]
 
@@ -42,9 +44,15 @@ class RelayOptions(ModelOptions, kw_only=True):
     other_models: list[str] = msgspec.field(default_factory=list)  # names, at the same provider
     replay: bool | None = None
 
+    def __post_init__(self) -> None:
+        if self.delivery != "direct" or self.store:
+            raise ValueError("`delivery` and `store` are for model targets and judges; the relay calls directly")
+        super().__post_init__()
+
 
 class Relayed(Target):
     relays = True
+    max_usd: float | None = None  # for one attempt
 
     def __init__(self, host: Host, options: RelayOptions, project: Project) -> None:
         self._host, self._project = host, project
@@ -107,8 +115,8 @@ class Relayed(Target):
             await sender.close()
 
     async def perform(self, request: Any, line: Line) -> Raw:
-        relay = Relay(self._models, line, self._project)
-        running = asyncio.create_task(self._host.perform(request, cast(Line, _Opening(line, relay)), relay))
+        relay = Relay(self._models, line, self._project, self.max_usd)
+        running = asyncio.create_task(self._host.perform(request, after_begin(line, relay.record.open), relay))
         ended, cancelled = asyncio.create_task(relay.over.wait()), True
         try:
             await asyncio.wait([running, ended], return_when=asyncio.FIRST_COMPLETED)
@@ -162,8 +170,8 @@ class Relayed(Target):
 
     async def reconcile(self, request: Any, line: Line) -> tuple[Finding, Raw | None]:
         """Resumable if each of its calls has an outcome, or may be sent again."""
-        target, doubt = line.history.target, False
-        for asked in requests(line.history):
+        target, doubt = line.history.calls[line.slot], False
+        for asked in requests(line.history, line.slot):
             call = line.history.calls.get(asked.slot)
             if call and call.attempts:
                 model = self._models[asked.settings["model"], asked.wire]
@@ -179,15 +187,3 @@ class Relayed(Target):
         return Finding.RESUMABLE if self.resumable and not (doubt or effects) else Finding.AMBIGUOUS, None
 
 
-class _Opening:
-    """The attempt's line, which brings in an earlier draw's calls along with the intent."""
-
-    def __init__(self, line: Line, relay: Relay) -> None:
-        self._line, self._relay = line, relay
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._line, name)
-
-    async def begin(self) -> None:
-        await self._line.begin()
-        self._relay.record.open()
