@@ -218,15 +218,25 @@ class Provider:
                 headers = {
                     name.lower(): value.strip() for name, _, value in (x.partition(":") for x in lines)
                 }
-                body = await reader.readexactly(int(headers.get("content-length", 0)))
-                path = first.split()[1]
-                if wire := _WIRES.get(path.partition("?")[0].rpartition("/")[2]):
-                    await self._generate(self._record(wire, path, headers, json.loads(body)), reader, writer)
-                else:
-                    await _send(self._page(path, headers), writer)
+                method, path = first.split()[:2]
+                await self._handle(method, path, headers, reader, writer)
                 await writer.drain()
         self._writers.discard(writer)
         writer.close()
+
+    async def _handle(
+        self,
+        method: str,
+        path: str,
+        headers: dict[str, str],
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+    ) -> None:
+        body = await reader.readexactly(int(headers.get("content-length", 0)))
+        if method == "POST" and (wire := _WIRES.get(path.partition("?")[0].rpartition("/")[2])):
+            await self._generate(self._record(wire, path, headers, json.loads(body)), reader, writer)
+        else:
+            await _send(self._page(path, headers), writer)
 
     # Replies
 
