@@ -52,6 +52,8 @@ class Project(NamedTuple):
     prompt: Template | None = None
     # Reads a file as a dataset is read: each row with its file and line. Raises ValueError.
     read_rows: Callable[[str], Iterator[tuple[str, dict[str, Any]]]] = lambda path: iter(())
+    sandbox: Any = None  # the eval's SandboxSettings, if it has any
+    relay: str = ""  # for a target that names a `model`: that model's wire
 
 
 def seconds(duration: float | str) -> float:

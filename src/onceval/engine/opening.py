@@ -18,7 +18,9 @@ def signature(reading: Bundle | Fault) -> str | None:
     """A crash's kind and place, without the message, which may quote the sample."""
     first = reading.detail.partition("\n")[0]
     if isinstance(reading, Fault):
-        return reading.code if reading.code == "bad_request" else None
+        return reading.code if reading.code in ("bad_request", "setup_failed", "sandbox_unfit") else None
+    if reading.patch or (reading.patch is not None and reading.usage):
+        return None  # an agent that got as far as to work was set up well enough
     if reading.crashed and reading.code in ("no_output", "invalid_json"):
         return reading.code
     if reading.code == "exception":

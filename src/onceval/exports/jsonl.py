@@ -10,7 +10,7 @@ from onceval.analysis.trials import select
 _encode = msgspec.json.Encoder().encode
 
 
-def _line(trial: object) -> bytes:
+def json_line(trial: object) -> bytes:
     """Some readers break lines at these too, and JSON lets them stand unescaped."""
     data = _encode(trial)
     for character in () if data.isascii() else "\x85\u2028\u2029":
@@ -20,10 +20,10 @@ def _line(trial: object) -> bytes:
 
 def write_lines(evidence: Evidence, file: IO[bytes]) -> None:
     for trial in select(evidence):
-        file.write(_line(trial) + b"\n")
+        file.write(json_line(trial) + b"\n")
 
 
 def write_array(evidence: Evidence, file: IO[bytes]) -> None:
     for index, trial in enumerate(select(evidence)):
-        file.write((b",\n" if index else b"[") + _line(trial))
+        file.write((b",\n" if index else b"[") + json_line(trial))
     file.write(b"]\n")

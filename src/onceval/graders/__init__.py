@@ -14,9 +14,11 @@ KINDS = {
     "latency": "onceval.graders.limits:LatencyLimit",
     "labels": "onceval.graders.labels:Labels",
     "judge": "onceval.graders.judge:Judge",
+    "code": "onceval.graders.code:Code",
+    "tests": "onceval.graders.tests:Tests",
     "command": "onceval.graders.command:CommandGrader",
     "python": "onceval.graders.function:FunctionGrader",
 }
 
 # A dataset may come from anywhere, so its rows can bring only graders that run no code and send nothing.
-FOR_ROWS = frozenset(KINDS) - {"labels", "judge", "command", "python"}
+FOR_ROWS = frozenset(KINDS) - {"labels", "judge", "code", "tests", "command", "python"}

@@ -12,6 +12,7 @@ from onceval.spec.kinds import find_kind
 from onceval.spec.targets import TargetKeys
 from onceval.targets.door import Host
 from onceval.targets.relay import MODEL_KEYS, RelayOptions
+from onceval.workspace.tasks import SandboxSettings
 
 
 def _one_or_more(forms: list[Any]) -> dict[str, Any]:
@@ -57,6 +58,7 @@ def json_schema() -> dict[str, Any]:
     schema = of(Settings)
     schema["properties"] |= {
         "$schema": {"type": "string"},
+        "sandbox": {"anyOf": [(sandbox := of(SandboxSettings))["properties"]["kind"], sandbox]},
         "targets": _one_or_more(target_forms),
         "graders": _one_or_more(grader_forms),
     }

@@ -48,6 +48,8 @@ class DatasetOptions(Options, kw_only=True):
     split: str | None = None
     revision: str | None = None
 
+    repos: str | None = None  # for SWE-bench instances
+
     def __post_init__(self) -> None:
         if [self.path, self.hub, self.rows].count(None) != 2 or "" in (self.path, self.hub):
             raise ValueError("give exactly one of `path`, `hub` and `rows`")

@@ -11,7 +11,8 @@ from onceval.core.fields import lookup
 from onceval.core.identity import as_text
 from onceval.spec.datasets.mapping import Mapping
 from onceval.spec.datasets.options import DatasetOptions
-from onceval.spec.datasets.sources import read_rows, unavailable
+from onceval.spec.datasets.sources import case_folder, read_rows, unavailable
+from onceval.spec.datasets.swebench import as_case, is_instance
 from onceval.spec.datasets.text import Flaw, Rows
 
 
@@ -28,6 +29,9 @@ def read_samples(
     shown = options.path or options.hub or where
     prefix = f"{shown}:" if options.rows is None else f"{where}: row "
     mapping = Mapping(options, unmapped)
+    if cases := case_folder(options, folder):
+        yield from _cases(cases, shown, mapping, mistakes)
+        return
     try:
         rows = read_rows(options, folder)
         first = list(islice(rows, 1))
@@ -41,8 +45,11 @@ def read_samples(
                     mistakes.add(where, complaint)
                 return
             rows = read_rows(options, folder)
+        instances = is_instance(first[0][1])
         for line, row in rows:
             try:
+                if instances and is_instance(row):
+                    row = as_case(row, options.repos, folder)
                 sample = mapping.apply(row if isinstance(row, dict) else _refuse(row))
             except Flaw as flaw:
                 mistakes.add(f"{prefix}{flaw.line or line}", flaw)
@@ -50,6 +57,18 @@ def read_samples(
                 yield f"{prefix}{line}", sample
     except Flaw as flaw:
         mistakes.add(flaw.where(shown), flaw)
+
+
+def _cases(
+    folder: Path, shown: str, mapping: Mapping, mistakes: Mistakes
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    from onceval.spec.datasets.cases import read_cases
+
+    for where, row in read_cases(folder, shown):
+        try:
+            yield where, mapping.apply(row if isinstance(row, dict) else _refuse(row))
+        except Flaw as flaw:
+            mistakes.add(where, flaw)
 
 
 def _refuse(row: Any) -> Any:

@@ -16,6 +16,10 @@ def dataset_files(options: DatasetOptions, folder: Path) -> list[Path]:
     path = _path(options, folder)
     if options.hub:
         return sorted(file for file in path.rglob("*") if file.is_file())
+    if case_folder(options, folder) and folder.is_relative_to(path.resolve()):  # it holds more than cases
+        from onceval.spec.datasets.cases import case_paths
+
+        return case_paths(path) or [path]
     return [path] if options.path else []
 
 
@@ -24,7 +28,14 @@ def unavailable(options: DatasetOptions, folder: Path) -> str | None:
     path, kind = _path(options, folder), options.kind
     try:
         if options.path and path.is_dir():
-            return f"the dataset {options.path!r} is a folder. Name one file, or give it as `hub`."
+            from onceval.spec.datasets.cases import case_paths
+
+            advice = "Name one file, or give it as `hub`."
+            return (
+                None
+                if case_paths(path)
+                else f"the dataset {options.path!r} is a folder with no task cards or Harbor tasks. {advice}"
+            )
         if options.path and not path.exists():
             hint = suggest(path.name, (file.name for file in path.parent.glob("*")))
             hint = hint if hint.startswith("Did") else "Paths are relative to the eval file."
@@ -42,6 +53,10 @@ def unavailable(options: DatasetOptions, folder: Path) -> str | None:
         except ImportError as error:
             return f"this dataset needs an extra ({error}). Run: pip install 'onceval[{kind}]'"
     return None
+
+
+def case_folder(options: DatasetOptions, folder: Path) -> Path | None:
+    return path if options.path and (path := _path(options, folder)).is_dir() else None
 
 
 def read_rows(options: DatasetOptions, folder: Path) -> Rows:

@@ -36,8 +36,9 @@ class Bubblewrap(Common):
         f"and in a container allow them with --privileged. {_OTHERWISE}"
     )
 
-    def __init__(self, options: SandboxOptions, folder: Path) -> None:
+    def __init__(self, options: SandboxOptions, folder: Path, path: str = "") -> None:
         super().__init__(options, folder)
+        self._path = path
         self._bwrap = ""
         self._surveying = asyncio.Lock()
         self._survey: tuple[Toolchain, Path] | None = None
@@ -53,7 +54,8 @@ class Bubblewrap(Common):
     async def execute(self, job: Job, room: Room) -> Raw:
         async with self._surveying:
             if not self._survey or not self._survey[1].exists():  # old temporary files get cleared away
-                self._survey = await in_thread(lambda: (Toolchain(os.environ), view.make_etc()))
+                environ = {**os.environ, "PATH": f"{os.environ.get('PATH', os.defpath)}:{self._path}"}
+                self._survey = await in_thread(lambda: (Toolchain(environ), view.make_etc()))
         tools, etc = self._survey
         env = self.environment(job, USER=view.USER, LOGNAME=view.USER, **tools.variables)
         program = self.program(job)

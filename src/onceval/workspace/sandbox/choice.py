@@ -13,13 +13,13 @@ from onceval.workspace.sandbox.job import Job, Sandbox
 from onceval.workspace.sandbox.options import SandboxOptions
 
 
-def create(options: SandboxOptions, folder: Path) -> Sandbox:
-    """`folder` is the one that the options' paths are relative to."""
+def create(options: SandboxOptions, folder: Path, path: str = "") -> Sandbox:
+    """The options' paths are relative to `folder`. `path` is a folder of programs to add to the user's PATH."""
     match options.kind:
         case None:
-            return _ByCase(options, folder)
+            return _ByCase(options, folder, path)
         case "bubblewrap":
-            return Bubblewrap(options, folder)
+            return Bubblewrap(options, folder, path)
         case "none":
             return Bare(options, folder)
         case engine:
@@ -27,10 +27,10 @@ def create(options: SandboxOptions, folder: Path) -> Sandbox:
 
 
 class _ByCase(Sandbox):
-    def __init__(self, options: SandboxOptions, folder: Path) -> None:
+    def __init__(self, options: SandboxOptions, folder: Path, path: str) -> None:
         self.options = options
         self._container = Container("podman" if shutil.which("podman") else "docker", options, folder)
-        self._plain = Bubblewrap(options, folder) if sys.platform == "linux" else self._container
+        self._plain = Bubblewrap(options, folder, path) if sys.platform == "linux" else self._container
 
     def _for(self, image: Image | None) -> Sandbox:
         return self._container if image else self._plain

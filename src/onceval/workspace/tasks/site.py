@@ -1,0 +1,154 @@
+"""Where one eval's tasks are carried out: its sandboxes, and its cache of bases."""
+
+import asyncio
+import os
+import shutil
+import signal
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import msgspec
+
+from onceval.core.dispatch import Raw
+from onceval.core.errors import Mistake
+from onceval.core.options import Project
+from onceval.ledger.home import Home
+from onceval.workspace.repository import EMPTY, Base, Bases, Commit, Folder, ImageFolder, Origin, resolve
+from onceval.workspace.repository.commits import is_url
+from onceval.workspace.repository.git import Git, fields
+from onceval.workspace.sandbox import Image, Job, Sandbox, create
+from onceval.workspace.tasks.settings import SandboxSettings
+from onceval.workspace.tasks.task import Task, argv_of
+
+SETUP_LIMIT = 3600.0
+_FROM_OUTSIDE = (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)
+_cores: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
+
+
+def cores() -> asyncio.Semaphore:
+    """Shared by all tests. With more at once, load would use up their time limits."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return _cores.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(count))
+
+
+def was_killed(raw: Raw) -> bool:
+    """From outside, and not for a limit of ours."""
+    return raw.error == "killed" or (not raw.error and raw.status - 128 in _FROM_OUTSIDE)
+
+
+class Site:
+    def __init__(self, project: Project, path: str = "") -> None:
+        """`path` is a folder of programs to show besides those on the PATH. Raises ValueError."""
+        self.settings: SandboxSettings = project.sandbox or SandboxSettings()
+        self.folder, self.project, self._path = project.folder, project, path
+        self.cache = Home(project.folder).folder / "cache"
+        self.images: set[Image | None] = set()  # of the tasks that were pinned
+        self._bases = Bases(self.cache)
+        self._building = asyncio.Semaphore(os.cpu_count() or 1)
+        self._sandboxes: dict[bool, Sandbox] = {}
+        self._private = {project.folder, *project.not_sources}
+        # Each is looked up once, so that a branch which moves during a run changes nothing.
+        self._image, self._origin = cache(self._find_image), cache(self._find_origin)
+        self._among = cache(self._find_among)
+        self.image(Task())
+        project.secrets.learn(self.settings.variables)
+
+    def path(self, name: str) -> Path:
+        return (self.folder / os.path.expanduser(name)).resolve()
+
+    def sandbox(self, network: bool | None = None) -> Sandbox:
+        network = self.settings.network if network is None else network
+        if network not in self._sandboxes:
+            settings = msgspec.structs.replace(self.settings, network=network)
+            self._sandboxes[network] = create(settings, self.folder, self._path)
+        return self._sandboxes[network]
+
+    def image(self, task: Task) -> Image | None:
+        named = task if task.image or task.dockerfile else self.settings
+        return self._image(named.image, named.dockerfile)
+
+    def origin(self, task: Task) -> Origin:
+        if task.repo:
+            return self._origin(task.repo, task.commit)
+        image = self.image(task)
+        return ImageFolder(image, task.workdir) if image and (task.image or task.dockerfile) else EMPTY
+
+    def pin(self, task: Task, private: Iterable[Path] = ()) -> Task:
+        """Names the commit by its id, and hides the eval's own files, and `private`, if the commit has them.
+
+        Raises ValueError.
+        """
+        image, origin = self.image(task), self.origin(task)
+        if image and self.settings.kind in ("bubblewrap", "none"):
+            raise ValueError(
+                "a case with an image needs a container. Set the sandbox's `kind` to podman or docker"
+            )
+        self.images.add(image)
+        own = frozenset({*self.project.not_sources, *private})
+        self._private |= {*origin.private}
+        if isinstance(origin, Commit):
+            hide = [*task.hide, *self._among(origin, own)]
+            return msgspec.structs.replace(task, commit=origin.commit, hide=hide)
+        if within := [path for path in own for folder in origin.private if path.is_relative_to(folder)]:
+            raise ValueError(f"the agent would see {min(within).name}, which is in `repo`. Move it out")
+        return task
+
+    def identity(self, task: Task) -> dict[str, Any]:
+        """What a pinned task shows, wherever its files are."""
+        image = self.image(task)
+        parts = {
+            "base": self.origin(task).identity,
+            "image": image and image.identity,
+            "setup": argv_of(task.setup),
+            "workdir": task.workdir,
+            "hide": task.hide,
+            "env": task.variables,
+            "offline": task.offline,
+        }
+        return {name: part for name, part in parts.items() if part}
+
+    async def preflight(self, network: bool | None = None, serve: bool = False) -> None:
+        """Of many images, each is fetched only when a trial needs it. Raises Mistake."""
+        for image in self.images if len(self.images) == 1 else self.images & {None}:
+            await self.sandbox(network).preflight(image, serve)
+        engines = [self.settings.kind] if self.settings.kind else ["podman", "docker"]
+        if any(self.images) and not any(map(shutil.which, engines)):
+            raise Mistake(f"{' or '.join(engines)} was not found. Install it to run cases that have an image")
+
+    async def base(self, task: Task) -> Base:
+        """Raises SetupFailed, Mistake and OSError."""
+        setup = self.job(argv_of(task.setup), task, timeout=SETUP_LIMIT) if task.setup else None
+        sandbox = self.sandbox(self.settings.network or self.settings.setup_network)
+        Home(self.folder).create()
+        async with self._building:
+            return await self._bases.get(self.origin(task), task.hide, setup, sandbox)
+
+    def job(self, argv: list[str], task: Task, **options: Any) -> Job:
+        hidden = {*self._private, *self.origin(task).private}
+        hidden = {path for path in hidden if hidden.isdisjoint(path.parents)}
+        job = Job(argv, image=self.image(task), workdir=task.workdir, hidden=sorted(hidden), **options)
+        return replace(job, env={**task.variables, **job.env})
+
+    def _find_image(self, name: str, dockerfile: str) -> Image | None:
+        return Image(name, self.path(dockerfile) if dockerfile else None) if name or dockerfile else None
+
+    def _find_origin(self, repo: str, commit: str) -> Origin:
+        if commit:
+            if is_url(repo):
+                Home(self.folder).create()
+            return resolve(repo, commit, self.cache, self.folder)
+        if is_url(repo) or (self.path(repo) / ".git").exists():
+            raise ValueError("this row has a repository but no `commit`. Name the one to start from")
+        return Folder.at(self.path(repo))
+
+    def _find_among(self, origin: Commit, paths: frozenset[Path]) -> list[str]:
+        root = origin.repository
+        names = [str(path.relative_to(root)) for path in paths if root in path.parents]
+        if not names:
+            return []
+        listing = ["--literal-pathspecs", "ls-tree", "-z", "--name-only", origin.tree, "--", *names]
+        return fields(Git.users(root)(*listing))
