@@ -1,19 +1,20 @@
 """Verifies an experiment, and the ledger around it, from the stored bytes alone. It changes nothing."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import cache
 from typing import Any
 
-from onceval.analysis.evidence import Evidence
+from onceval.analysis.evidence import Evidence, open_evidence
 from onceval.core.errors import Damage
 from onceval.core.history import History
 from onceval.core.identity import identify
-from onceval.core.plan import experiment_id
-from onceval.core.records import TARGET
+from onceval.core.notes import Index
+from onceval.core.records import JUDGE
 from onceval.core.results import RESULTS
 from onceval.ledger.chains import audit_chains
-from onceval.ledger.home import Home
+from onceval.ledger.home import Home, read_index
 from onceval.ledger.reader import Experiment, Ledger
 
 TALLIES = (
@@ -27,17 +28,53 @@ TALLIES = (
 )
 
 
-class Doctor:
-    def __init__(self, home: Home, name: str) -> None:
-        self._home, self._name = home, name
-        self._faults: list[dict[str, Any]] = []
-        self._tallies = Counter(dict.fromkeys(TALLIES, 0))
-        self._counts = Counter[str](dict.fromkeys(RESULTS, 0))
-        self._experiment: Experiment | None = None
-        self._seal: str | None = None
+def examine(
+    home: Home, name: str, choose: Callable[[Ledger], Experiment | None], seal: str | None = None
+) -> dict[str, Any]:
+    """The findings on the experiment that `choose` picks. `seal` is a digest or its beginning."""
+    doctor, experiment, given = _Doctor(home), None, seal and "mismatch"
+    with doctor.checking("database"), closing(Ledger(home.ledger)) as ledger, ledger.snapshot():
+        if experiment := choose(ledger):
+            doctor.check_experiment(ledger, experiment)
+        doctor.check_ledger(ledger, name, [experiment] if experiment else [])
+        given = seal and doctor.check_given_seal(ledger, experiment, seal)
+    return {
+        "ok": not doctor.faults,
+        "experiment": experiment and experiment.id,
+        "seal": experiment.seal.digest if experiment and experiment.seal else None,
+        "given_seal": given,
+        "counts": dict(doctor.counts),
+        "tallies": dict(doctor.tallies),
+        "trials_affected": list(dict.fromkeys(fault["trial"] for fault in doctor.faults if "trial" in fault)),
+        "faults": doctor.faults,
+    }
+
+
+def damaged(home: Home) -> bool:
+    """Whether anything in the ledger or its indexes is. A ledger that is merely behind is not."""
+    doctor = _Doctor(home)
+    with doctor.checking("database"), closing(Ledger(home.ledger)) as ledger, ledger.snapshot():
+        for experiment in ledger.experiments.values():
+            doctor.check_experiment(ledger, experiment)
+        doctor.check_ledger(ledger, None, list(ledger.experiments.values()))
+    return any(fault["check"] != "loss" for fault in doctor.faults)
+
+
+class _Doctor:
+    def __init__(self, home: Home) -> None:
+        self.faults: list[dict[str, Any]] = []
+        self.tallies = Counter(dict.fromkeys(TALLIES, 0))
+        self.counts = Counter[str](dict.fromkeys(RESULTS, 0))
+        self._home = home
+        self._audit = cache(audit_chains)
+        # Read before the ledger is, since a live run's index follows its commits.
+        self._indexes: list[Index] = []
+        for path in home.index_files():
+            with self.checking("index"):
+                self._indexes.append(read_index(path))
 
     def _fault(self, check: str, message: str, **trial: Any) -> None:
-        self._faults.append({"check": check, "message": message, **trial})
+        self.faults.append({"check": check, "message": message, **trial})
 
     @contextmanager
     def checking(self, check: str) -> Iterator[None]:
@@ -45,123 +82,114 @@ class Doctor:
         try:
             yield
         except Damage as damage:
-            self._fault(check, str(damage))
+            if all(fault["message"] != str(damage) for fault in self.faults):
+                self._fault(check, str(damage))
 
-    def examine(self, ledger: Ledger, experiment: Experiment | None, live: bool, seal: str | None) -> None:
-        self._experiment = experiment
+    def check_experiment(self, ledger: Ledger, experiment: Experiment) -> None:
+        if not experiment.genuine:
+            return self._fault("plan", "the plan does not hash to the experiment's id")
+        with self.checking("plan"):
+            self._trials(open_evidence(self._home, ledger, experiment))
+        with self.checking("derived"):
+            if stray := ledger.stray_rows(experiment):
+                self._fault("derived", f"{stray:,} rows are stored for trials that are not in the plan")
+            if experiment.seal and (missing := experiment.design.trials - ledger.settled(experiment)) > 0:
+                self._fault("derived", f"{missing:,} stored results are missing")
+        with self.checking("seal"):
+            for seq, seal in experiment.seals:
+                if not ledger.bears_out(experiment, seq, seal):
+                    self._fault("seal", f"the evidence no longer matches the seal {seal.digest}")
+        return None
+
+    def _trials(self, evidence: Evidence) -> None:
+        experiment, counts = evidence.experiment, Counter[str]()
+        evidence.suspects = self._audit(evidence.ledger).trials
+        labels = experiment.labels
+        for trial, row, history in evidence.trials():
+            counts[row.result] += 1
+            self._tally(history, evidence.live)
+            if history.damage:
+                place = {"target": labels[trial.slot.arm], "sample": trial.slot.case.id}
+                self._fault("trials", history.damage, trial=trial.id.hex(), **place)
+        self.counts.update(counts)
+        if experiment.seal and not evidence.faults and Counter(experiment.seal.counts) != counts:
+            self._fault("seal", "the results do not match the sealed counts")
+
+    def _tally(self, history: History, live: bool) -> None:
+        tallies = self.tallies
+        tallies["receipts"] += len(history.verdicts)
+        for slot, call in history.calls.items():
+            tallies["judge_intents" if slot.startswith(JUDGE) else "intents"] += len(call.attempts)
+            tallies["recoveries"] += sum(attempt.recoveries for attempt in call.attempts)
+            if call.terminal:
+                tallies["terminals"] += not slot.startswith(JUDGE)
+                tallies["harness_failures"] += call.terminal.ending == "in_doubt"
+            elif call.attempts and not live:
+                tallies["ambiguous_dispatches"] += call.in_doubt
+
+    def check_ledger(self, ledger: Ledger, name: str | None, checked: list[Experiment]) -> None:
+        """All but the trials of the experiments that are `checked` already."""
         with self.checking("database"):
             for fault in ledger.db.faults():
                 self._fault("database", fault)
+            if stray := ledger.stray_trials():
+                self._fault("database", f"{stray:,} trials are in no plan")
         for fault in ledger.faults:
             self._fault("notes", fault)
-        dropped: dict[int, str] = {}
-        with self.checking("chains"):
-            audit = audit_chains(ledger)
-            dropped = audit.trials
-            for fault in audit.faults:
-                self._fault("chains", fault)
+        audit = self._audit(ledger)
+        for fault in audit.faults:
+            self._fault("chains", fault)
         with self.checking("objects"):
-            for name in ledger.object_names():
+            pages = {page for experiment in ledger.experiments.values() for page in experiment.design.pages}
+            for digest in dict.fromkeys([*ledger.object_names(), *pages]):
                 with self.checking("objects"):
-                    ledger.object(name)
-        if experiment:
-            with self.checking("plan"):
-                self._trials(Evidence(self._home, ledger, experiment, live))
-            with self.checking("seal"):
-                self._seals(ledger, experiment)
+                    ledger.object(digest)
         with self.checking("other trials"):
-            for history in ledger.histories(outside=experiment):
-                if damage := history.damage or dropped.get(history.number):
-                    self._fault("other trials", damage, trial=history.id.hex())
+            seen = {number for experiment in checked for number in ledger.listed(experiment)}
+            for history in ledger.histories(sorted({*ledger.started(), *audit.trials} - seen)):
+                if damage := history.damage or audit.trials.get(history.number):
+                    named = {"trial": history.id.hex()} if history.id else {}
+                    self._fault("other trials", damage, **named)
         with self.checking("index"):
-            self._indexes(ledger)
-        if seal is not None:
-            self._given_seal(ledger, seal.strip().lower())
+            for index in self._indexes:
+                self._index(ledger, index, name)
 
-    def _trials(self, evidence: Evidence) -> None:
-        experiment, ledger = evidence.experiment, evidence.ledger
-        if experiment_id(experiment.design, experiment.plan.draws) != experiment.id:
-            self._fault("plan", "the plan does not hash to the experiment's id")
-        filed = ledger.planned_ids(experiment)
-        for trial, row, history in evidence.trials():
-            self._counts[row.result] += 1
-            self._tally(history, evidence.live)
-            misfiled = next(filed, None) != trial.id and "the ledger lists another trial in its place"
-            if damage := history.damage or misfiled:
-                place = {"target": experiment.labels[trial.slot.arm], "sample": trial.slot.case.id}
-                self._fault("trials", damage, trial=trial.id.hex(), **place)
-        settled, planned = ledger.settled(experiment), experiment.design.trials
-        if settled > planned or (experiment.seal and settled < planned):
-            self._fault("derived", f"{settled:,} results are stored for {planned:,} trials")
+    def _index(self, ledger: Ledger, index: Index, name: str | None) -> None:
+        about, experiment = f"the index of {index.experiment[:12]}", ledger.experiments.get(index.experiment)
+        if name not in (None, index.name, experiment and experiment.design.name):
+            return
+        if experiment and not describes(index, experiment):
+            self._fault("index", f"{about} does not match its plan")
+        if ledger.lacks([index]):
+            self._fault("loss", f"the ledger is gone, or behind {about}")
+        elif ledger.holds(index.head):
+            if not experiment:
+                self._fault("index", f"{about} names a plan that the ledger lacks")
+            elif (index.seal, index.counts) not in [
+                (None, None),
+                *((s.digest, s.counts) for _, s in experiment.seals),
+            ]:
+                self._fault("index", f"{about} has a seal or counts that the ledger never made")
 
-    def _tally(self, history: History, live: bool) -> None:
-        tallies = self._tallies
-        tallies["receipts"] += sum(map(len, history.scores.values()))
-        for slot, call in history.calls.items():
-            tallies["intents" if slot == TARGET else "judge_intents"] += len(call.attempts)
-            tallies["recoveries"] += sum(attempt.recoveries for attempt in call.attempts)
-            if call.terminal:
-                tallies["terminals"] += slot == TARGET
-                tallies["harness_failures"] += call.terminal.ending == "in_doubt"
-            elif call.attempts and not live:
-                last = call.attempts[-1]
-                tallies["ambiguous_dispatches"] += last.failure.doubt if last.failure else not last.outcome
-
-    def _seals(self, ledger: Ledger, experiment: Experiment) -> None:
-        for seq, seal in experiment.seals:
-            if ledger.seal(experiment, seal.counts, before=seq) != seal.digest:
-                self._fault("seal", f"the evidence no longer matches the seal {seal.digest}")
-        if experiment.seal and not self._faults and experiment.seal.counts != self._counts:
-            self._fault("seal", "the results do not match the sealed counts")
-
-    def _indexes(self, ledger: Ledger) -> None:
-        indexes = self._home.indexes(self._name)
-        lost = ledger.lacks(indexes)
-        for index in indexes:
-            about, experiment = (
-                f"the index of {index.experiment[:12]}",
-                ledger.experiments.get(index.experiment),
-            )
-            if index in lost:
-                self._fault("index", f"the ledger is gone, or behind {about}")
-            elif ledger.holds(index.head):
-                if not experiment:
-                    self._fault("index", f"{about} names a plan that the ledger lacks")
-                elif (index.design, index.draws) != (
-                    identify(experiment.design).hex(),
-                    experiment.plan.draws,
-                ):
-                    self._fault("index", f"{about} does not match its plan")
-                elif (index.seal, index.counts) not in [
-                    (None, None),
-                    *((s.digest, s.counts) for _, s in experiment.seals),
-                ]:
-                    self._fault("index", f"{about} has a seal or counts that the ledger never made")
-
-    def _given_seal(self, ledger: Ledger, given: str) -> None:
+    def check_given_seal(self, ledger: Ledger, experiment: Experiment | None, given: str) -> str:
         """It may be an earlier seal of the experiment, but the evidence under it must be unchanged."""
-        seals = [seal.digest for _, seal in (self._experiment.seals if self._experiment else [])]
-        if not any(digest.startswith(given) for digest in seals):
-            others = [
-                e.id
-                for e in ledger.experiments.values()
-                if any(s.digest.startswith(given) for _, s in e.seals)
-            ]
-            hint = f"; it is a seal of experiment {others[0][:12]}" if others else ""
-            self._fault("seal", f"this experiment has no seal {given}{hint}")
-        self._seal = "mismatch" if self._faults else "current" if seals[-1].startswith(given) else "earlier"
+        owners = [
+            e for e in ledger.experiments.values() if any(s.digest.startswith(given) for _, s in e.seals)
+        ]
+        if experiment is None or experiment not in owners:
+            hint = f"; it is a seal of experiment {owners[0].id[:12]}" if owners else ""
+            self._fault("given seal", f"this experiment has no seal {given}{hint}")
+        elif not self.faults:
+            return "current" if experiment.seal and experiment.seal.digest.startswith(given) else "earlier"
+        return "mismatch"
 
-    @property
-    def findings(self) -> dict[str, Any]:
-        return {
-            "ok": not self._faults,
-            "experiment": self._experiment.id if self._experiment else None,
-            "seal": self._experiment.seal.digest if self._experiment and self._experiment.seal else None,
-            "given_seal": self._seal,
-            "counts": dict(self._counts),
-            "tallies": dict(self._tallies),
-            "trials_affected": list(
-                dict.fromkeys(fault["trial"] for fault in self._faults if "trial" in fault)
-            ),
-            "faults": self._faults,
-        }
+
+def describes(index: Index, experiment: Experiment) -> bool:
+    design = experiment.design
+    return (index.name, index.design, index.draws, index.targets, index.graders) == (
+        design.name,
+        identify(design).hex(),
+        experiment.plan.draws,
+        [arm.target for arm in design.arms],
+        [column.fingerprint for column in design.columns],
+    )

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from onceval.core.errors import Damage, Mistake, suggest
 from onceval.core.history import History
@@ -10,9 +9,11 @@ from onceval.core.plan import Trial
 from onceval.core.results import Row, assess
 from onceval.ledger.chains import audit_chains
 from onceval.ledger.home import Home
-from onceval.ledger.reader import Experiment, Ledger, Stored
+from onceval.ledger.reader import MISFILED, Experiment, Ledger
+from onceval.ledger.store import Stored
 
 AUDITED = 20_000  # up to this many trials, every reading checks the rows against the records
+CHAINED = 100_000  # and up to this many records in the ledger, the records against the commits
 
 
 @dataclass
@@ -22,20 +23,32 @@ class Evidence:
     experiment: Experiment
     live: bool = False  # an engine is at work on it
     faults: list[str] = field(default_factory=list)  # the first few, of what has been read so far
+    suspects: dict[int, str] | None = None  # by number: the trials that the commits speak against
 
-    @cached_property
-    def _dropped(self) -> dict[int, str]:
-        if self.ledger.complete():
-            return {}
-        audit = audit_chains(self.ledger)
-        self.faults += (self.ledger.faults + audit.faults)[:10] or ["records are missing or misfiled"]
-        return audit.trials
+    def _look_around(self, audit: bool) -> dict[int, str]:
+        """Notes the faults that no one trial shows, and gives the trials that they put in question."""
+        if self.suspects is not None:
+            return self.suspects
+        ledger, experiment, self.suspects = self.ledger, self.experiment, {}
+        with ledger.snapshot():
+            complete = ledger.complete()
+            if not complete or (audit and ledger.size() <= CHAINED):
+                chains = audit_chains(ledger)
+                self.suspects = chains.trials
+                self.faults += (ledger.faults + chains.faults)[:10]
+            if not (complete or self.faults):
+                self.faults.append("records are missing or misfiled")
+            if audit and ledger.stray_rows(experiment):
+                self.faults.append("rows are stored for trials that are not in the plan")
+            if audit and experiment.seal and not ledger.bears_out(experiment, *experiment.seals[-1]):
+                self.faults.append("the evidence no longer matches its seal")
+        return self.suspects
 
     def rows(self, audit: bool | None = None) -> Iterator[tuple[int, int, Row]]:
         """Position, arm and result of every trial, in the plan's order."""
         planned = self.experiment.design.trials
         audit = planned <= AUDITED if audit is None else audit
-        if not (audit or self._dropped) and self.ledger.settled(self.experiment) == planned:
+        if not (audit or self._look_around(audit)) and self.ledger.settled(self.experiment) == planned:
             return self.ledger.results(self.experiment)
         return ((trial.slot.position, trial.slot.arm, row) for trial, row, _ in self.trials(audit))
 
@@ -43,19 +56,22 @@ class Evidence:
         self, audit: bool = True, wanted: Callable[[Trial, Row | None], bool] | None = None
     ) -> Iterator[tuple[Trial, Row, History]]:
         """Without `audit`, the history of a settled trial is left empty."""
-        dropped = self._dropped
+        suspects = self._look_around(audit)
         for page in self.ledger.trials(self.experiment):
             page = [entry for entry in page if wanted(*entry)] if wanted else page
             stored = self.ledger.stored([trial.number for trial, row in page if audit or row is None])
             for trial, row in page:
                 history = History(trial.number, trial.id)
-                if audit or row is None:
+                if trial.number == MISFILED:
+                    history.damage = "the ledger lists another trial in its place, or none"
+                elif audit or row is None:
                     row = self._checked(trial, row, history, stored.get(trial.number, []))
-                history.damage = history.damage or dropped.get(trial.number, "")
+                history.damage = history.damage or suspects.get(trial.number, "")
                 if history.damage:
                     row = assess(history, [])
                     if len(self.faults) < 10:
                         self.faults.append(f"trial {history.id.hex()[:12]}: {history.damage}")
+                assert row
                 yield trial, row, history
 
     def _checked(self, trial: Trial, row: Row | None, history: History, stored: list[Stored]) -> Row:
@@ -72,9 +88,8 @@ class Evidence:
 
 def current(home: Home, ledger: Ledger, name: str) -> Experiment | None:
     """The experiment that an eval was last run as."""
-    experiments = ledger.of(name)
-    chosen = ledger.experiments.get(home.current(name) or "")
-    return chosen or (experiments[-1] if experiments else None)
+    experiments, last = ledger.of(name), home.current(name)
+    return next((e for e in experiments if e.id == last), experiments[-1] if experiments else None)
 
 
 def by_prefix(ledger: Ledger, prefix: str) -> Experiment | None:
@@ -87,7 +102,9 @@ def by_prefix(ledger: Ledger, prefix: str) -> Experiment | None:
 
 
 def require_whole(home: Home, ledger: Ledger, name: str | None) -> None:
-    if lost := ledger.lacks(home.indexes(name)):
+    indexes = home.indexes(name)  # first, since a live run's index follows its commits
+    ledger.refresh()
+    if lost := ledger.lacks(indexes):
         raise Damage(
             f"The ledger {home.ledger} is gone, or behind the index of experiment {lost[0].experiment[:12]}. "
             "Put it back if you can. If not, `onceval recover EVAL_FILE` goes on, and pays for nothing twice."

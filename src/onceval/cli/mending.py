@@ -2,13 +2,13 @@
 
 import re
 import sys
-from contextlib import closing, redirect_stdout
+from contextlib import redirect_stdout
 from typing import Any
 
 import click
 
 from onceval.cli.output import json_option, ledger_option, print_json, say, subject_argument
-from onceval.cli.running import concurrency_option, detach_option, launch, make_request
+from onceval.cli.running import authorize_option, concurrency_option, detach_option, launch, make_request
 from onceval.core.errors import Damage
 
 
@@ -17,6 +17,7 @@ from onceval.core.errors import Damage
 @click.option("--dry-run", is_flag=True, help="Only list the unfinished trials, and change nothing.")
 @click.option("--salvage", is_flag=True, help="Rebuild a damaged ledger from what is whole. Sends nothing.")
 @concurrency_option
+@authorize_option
 @detach_option
 @ledger_option
 @json_option
@@ -34,10 +35,9 @@ def recover(subject: str | None, ledger: str | None, dry_run: bool, salvage: boo
         from onceval.engine.salvage import salvage as rebuild
 
         done, command = rebuild(found.home), found.command("recover")
-        print_json({"salvaged": done, "next": [command]}) if options["as_json"] else say(
-            f"{done}\nNext: {command}"
-        )
-        return
+        if options["as_json"]:
+            return print_json({"salvaged": done, "next": [command]})
+        return say(f"{done}\nNext: {command}")
     experiment, selection = found.last_run()
     if not dry_run:
         launch("recover", found, selection, experiment=experiment, **options)
@@ -48,6 +48,7 @@ def recover(subject: str | None, ledger: str | None, dry_run: bool, salvage: boo
     with redirect_stdout(sys.stderr):
         document = preview(request, prepare(request))
     print_json(document) if options["as_json"] else show_unfinished(document, Page())
+    sys.exit(Damage.exit_code if any(trial["status"] == "damaged" for trial in document["trials"]) else 0)
 
 
 @click.command()
@@ -57,23 +58,16 @@ def recover(subject: str | None, ledger: str | None, dry_run: bool, salvage: boo
 @json_option
 def doctor(subject: str | None, seal: str | None, ledger: str | None, as_json: bool) -> None:
     """Verify an experiment from its stored bytes. Changes nothing. Exits 5 if evidence is damaged."""
-    from onceval.analysis.doctor import Doctor
-    from onceval.analysis.evidence import open_evidence
+    from onceval.analysis.doctor import examine
     from onceval.cli.render import Page, show_findings
     from onceval.cli.subject import find
-    from onceval.ledger.reader import Ledger
 
     if seal is not None and not re.fullmatch(r"\s*[0-9a-fA-F]{16,64}\s*", seal):
         raise click.UsageError(
             "--seal takes the hexadecimal digest from a report, or its first 16 digits or more."
         )
     found = find(subject, ledger)
-    examiner = Doctor(found.home, found.name)
-    with examiner.checking("database"), closing(Ledger(found.home.ledger)) as opened, opened.snapshot():
-        experiment = found.experiment_in(opened)
-        live = bool(experiment and open_evidence(found.home, opened, experiment).live)
-        examiner.examine(opened, experiment, live, seal)
-    findings = examiner.findings
+    findings = examine(found.home, found.name, found.experiment_in, seal and seal.strip().lower())
     if findings["ok"] and not findings["experiment"]:
         raise found.never_run()
     if as_json:
@@ -81,9 +75,9 @@ def doctor(subject: str | None, seal: str | None, ledger: str | None, as_json: b
     else:
         show_findings(findings, page := Page())
         checks = {fault["check"] for fault in findings["faults"]}
-        if checks == {"index"}:
+        if checks == {"loss"}:
             page.line(f"Next: put the ledger back if you can; if not, {found.command('recover')}")
-        elif checks and not (seal and checks == {"seal"}):
+        elif checks and checks != {"given seal"}:
             page.line(f"Next: {found.command('recover', '--salvage')}   # keep all that is whole")
     sys.exit(0 if findings["ok"] else Damage.exit_code)
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from onceval.analysis.evidence import Evidence, by_prefix, current, open_evidence, require_whole
-from onceval.core.errors import Mistake, suggest
+from onceval.core.errors import Damage, Mistake, suggest
 from onceval.core.notes import Selection
 from onceval.ledger.home import FOLDER, Home
 from onceval.ledger.reader import Experiment, Ledger
@@ -32,28 +32,25 @@ class Subject:
         return self.experiment.design.name if self.experiment else eval_name(self.file)
 
     def experiment_in(self, ledger: Ledger) -> Experiment | None:
-        return (
-            ledger.experiments[self.experiment.id]
-            if self.experiment
-            else current(self.home, ledger, self.name)
-        )
+        if self.experiment:
+            return ledger.experiments.get(self.experiment.id)
+        return current(self.home, ledger, self.name)
 
     def never_run(self) -> Mistake:
         return Mistake(f"{self.file} has not been run yet. Run it: {self.command('run')}")
 
     def last_run(self) -> tuple[str, Selection]:
         """The experiment, even if only its index is left, and how the command line had narrowed it."""
-        last = None if self.experiment else self.home.current(self.name)
-        indexes = self.home.indexes(self.name)
+        last = self.experiment.id if self.experiment else self.home.current(self.name)
+        indexes = sorted(self.home.indexes(self.name), key=lambda i: (i.experiment == last, i.head.commit))
         with closing(Ledger(self.home.ledger)) as ledger:
             experiment = self.experiment_in(ledger)
-        if index := next(
-            (i for i in indexes if i.experiment == last), None if experiment else next(iter(indexes), None)
-        ):
-            return index.experiment, index.selection
-        if experiment is None:
-            raise self.never_run()
-        return experiment.id, experiment.setting.selection
+            if experiment and (experiment.id == last or not indexes or indexes[-1].experiment != last):
+                return experiment.id, experiment.setting.selection
+            if indexes:
+                return indexes[-1].experiment, indexes[-1].selection
+            ledger.require_readable()
+        raise self.never_run()
 
     def command(self, verb: str, *options: str) -> str:
         """A command about this subject, as the user would type it."""
@@ -101,15 +98,28 @@ def find(text: str | None, ledger: str | None) -> Subject:
 
 
 def _by_id(prefix: str, ledger: str | None) -> Subject:
+    damage = None
     for home in homes(ledger):
-        with closing(Ledger(home.ledger)) as opened:
-            if experiment := by_prefix(opened, prefix):
-                file = (home.ledger.parent / experiment.setting.file).resolve()
-                # With --ledger, the indexes are beside the eval file and not here.
-                home = Home(file.parent, ledger) if ledger else home
-                return Subject(Path(os.path.relpath(file)), home, ledger, experiment)
-            if any(index.experiment.startswith(prefix.lower()) for index in home.indexes()):
-                require_whole(home, opened, None)
-    raise Mistake(
+        try:
+            if subject := _look_in(home, prefix, ledger):
+                return subject
+        except Damage as error:  # the experiment may yet be in another folder
+            damage = damage or error
+    raise damage or Mistake(
         f"No eval file is named {prefix}, and no experiment's id begins so. `onceval list` has the ids."
     )
+
+
+def _look_in(home: Home, prefix: str, ledger: str | None) -> Subject | None:
+    with closing(Ledger(home.ledger)) as opened:
+        if experiment := by_prefix(opened, prefix):
+            file = (home.ledger.parent / experiment.setting.file).resolve()
+            # With --ledger, the indexes are beside the eval file and not here.
+            home = Home(file.parent, ledger) if ledger else home
+            return Subject(Path(os.path.relpath(file)), home, ledger, experiment)
+        if any(path.stem.startswith(prefix.lower()) for path in home.index_files()):
+            raise Damage(
+                f"Experiment {prefix} has an index, but the ledger {home.ledger} has lost its plan. "
+                "Name its eval file in place of the id."
+            )
+    return None

@@ -48,10 +48,16 @@ class Losses:
         """The time of the last loss that may have held this trial, or this grader's calls for it."""
         covering = self._covering(design, slot)
         return max(
-            (at for index, at, top in covering if draw <= top and grader in (None, *index.graders)),
+            (at for index, at, top in covering if draw <= top and _may_hold(index, grader)),
             default=None,
         )
 
     def draws_of(self, design: Design) -> list[Index]:
         digest = identify(design).hex()
-        return [index for index, _, _ in self._all if index.design == digest]
+        same = (index for index, _, _ in self._all if index.design == digest)
+        return [index for index in same if sum(count for _, count in index.draws) == design.trials]
+
+
+def _may_hold(index: Index, grader: str | None) -> bool:
+    """Graders that rows bring have no fingerprint in an index, so any may be among them."""
+    return grader in (None, *index.graders) or "" in index.graders

@@ -1,150 +1,99 @@
-"""Builds a new ledger from all that is whole in a damaged one, which is kept beside it.
+"""Replaces a damaged ledger with a new one of all that is whole, and keeps the old file beside it.
 
-A damaged trial becomes `invalid`. If records are gone and nothing says whose they were, the indexes are
-left behind the new ledger, so that the next run treats it as a loss and buys nothing that may have run.
+If records are gone and nothing says whose they were, the indexes are left behind the new ledger, so that
+the next run treats it as a loss and buys nothing that may have run.
 """
 
 import os
 import tempfile
 import time
-from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
+from onceval.analysis.doctor import damaged
 from onceval.core.errors import Damage, Mistake
-from onceval.core.history import History
-from onceval.core.notes import Loss, Note, Plan, Read, Seal, Stop
-from onceval.core.records import TARGET, Intent, Terminal
-from onceval.core.results import assess
+from onceval.core.notes import Head, Index
 from onceval.engine.work import index_of
-from onceval.ledger import codec
-from onceval.ledger.chains import audit_chains
-from onceval.ledger.home import Home
+from onceval.ledger.home import Home, read_index
 from onceval.ledger.reader import Experiment, Ledger
+from onceval.ledger.rebuild import Rebuild
 from onceval.ledger.rescue import rescue
-from onceval.ledger.writer import Batch, Writer
+from onceval.ledger.writer import Writer
 
 
 def salvage(home: Home) -> str:
     """Says what was done."""
+    if not (home.ledger.exists() or home.index_files()):
+        raise Mistake(f"There is no ledger at {home.ledger}.")
     if not (lock := home.ledger_lock()).acquire():
         raise Mistake("A run is using this ledger. Stop it first, with `onceval stop`.")
     try:
+        if not damaged(home):
+            return "Nothing is damaged, so nothing was changed."
         with tempfile.TemporaryDirectory(dir=home.ledger.parent) as folder:
-            readable, fresh = Path(folder, "readable.db"), Path(folder, "new.db")
-            whole = rescue(home.ledger, readable)
-            with (
-                closing(Ledger(readable)) as old,
-                closing(Writer(fresh)) as writer,
-                closing(Ledger(fresh)) as new,
-            ):
-                work = _Salvage(old, writer, new)
-                work.run()
-                known = whole and not work.blind
-                held = {index.experiment for index in home.indexes() if known and old.holds(index.head)}
-                indexes = [index_of(e, writer.head) for e in new.experiments.values() if e.id in held]
-            kept = _swap(home.ledger, fresh)
-        for index in indexes:
-            home.write_index(index)
+            return _salvage(home, Path(folder))
     finally:
         lock.release()
-    rest = (
-        "" if known else " Some records could not be traced to a trial, so whatever may have run is in doubt."
-    )
-    return f"Salvaged the ledger; {len(work.damaged):,} trials are invalid.{rest} The damaged file is {kept}."
 
 
-class _Salvage:
-    def __init__(self, old: Ledger, writer: Writer, new: Ledger) -> None:
-        self._old, self._writer, self._new = old, writer, new
-        self._ids: set[tuple[int, bytes]] | None = None
-        audit = audit_chains(old)
-        self.blind = audit.blind or bool(old.faults)
-        self.damaged = {*audit.trials, *_rewritten(old)}
-        for history in old.histories():
-            if history.damage:
-                self.damaged.add(history.number)
-                self.blind |= history.length == 0 and not self._planned(history)
-
-    def _planned(self, history: History) -> bool:
-        """If its very first record fails, the fault may lie in the row that says which trial it is."""
-        if self._ids is None:
-            self._ids = set()
-            for experiment in self._old.experiments.values():
-                with suppress(Damage):
-                    self._ids |= {
-                        (trial.number, trial.id) for page in self._old.trials(experiment) for trial, _ in page
-                    }
-        return (history.number, history.id) in self._ids
-
-    def run(self) -> None:
-        old, batch = self._old, Batch()
-        self._writer.db.over("INSERT INTO trials {}", old.db.run("SELECT * FROM trials"))
-        notes = dict(old.notes())
-        for seq, trial, n, stage, packed, body, hashed in old.db.rows("SELECT * FROM records ORDER BY seq"):
-            if seq in notes or len(batch.records) > 2000 or len(batch.objects) > 100:
-                self._writer.commit(batch)
-                batch = Batch()
-            if seq in notes:
-                self._note(notes[seq])
-            elif trial is not None and trial not in self.damaged:
-                batch.copy(trial, n, stage, old.object(body) if packed else body, hashed)
-        for number, trial in old.trial_ids(sorted(self.damaged)):
-            # What it cost is no longer known, and an intent with no outcome says just that.
-            batch.append(
-                history := History(number, trial), Intent(TARGET, 1, time.time(), None, presumed=True)
-            )
-            batch.append(history, Terminal(TARGET, 1, "invalid", "damaged"))
-        self._writer.commit(batch)
-        for experiment in self._new.experiments.values():
-            self._settle(experiment)
-
-    def _note(self, note: Note) -> None:
-        old, experiment = (
-            self._old.experiments.get(note.experiment),
-            self._new.experiments.get(note.experiment),
+def _salvage(home: Home, folder: Path) -> str:
+    readable, fresh = folder / "readable.db", folder / "new.db"
+    whole = home.ledger.exists() and rescue(home.ledger, readable)
+    with closing(Ledger(readable)) as old, closing(Writer(fresh)) as writer, closing(Ledger(fresh)) as new:
+        found = {path.stem: _read(path) for path in home.index_files()}
+        rebuild = Rebuild(old, cut=not whole or bool(old.lacks(filter(None, found.values()))))
+        rebuild.write(writer, new)
+        _require_a_trace(home, found, new)
+        indexes, nowhere = [], Head(new.id, 0, "")  # no ledger holds it, and no earlier loss names it
+        for experiment in new.experiments.values():
+            place = _home_of(experiment, home)
+            known = not rebuild.blind and _caught_up(place, old, experiment)
+            indexes.append((place, index_of(experiment, writer.head if known else nowhere)))
+        doubt = any(index.head == nowhere for _, index in indexes) or bool(
+            found.keys() - new.experiments.keys()
         )
-        if isinstance(note, Plan) and old:
-            with suppress(Damage):  # running the eval makes the plan again, and finds its trials
-                self._writer.register(note, old.setting, self._old.pages(note.design))
-        elif experiment or isinstance(note, Loss | Read):
-            if (
-                isinstance(note, Seal)
-                and experiment
-                and self._new.seal(experiment, note.counts) != note.digest
-            ):
-                note = Stop(note.experiment, note.at, "salvaged", "Its seal did not survive the damage.")
-            batch = Batch()
-            batch.note(note)
-            self._writer.commit(batch)
-        self._new.refresh()
-
-    def _settle(self, experiment: Experiment) -> None:
-        """Rebuilds the results. A sealed experiment's stand on the records that its seal covers."""
-        before = experiment.seals[-1][0] if experiment.seal else None
-        for page in self._new.trials(experiment):
-            batch, stored = Batch(), self._new.stored([trial.number for trial, _ in page], before)
-            for trial, _ in page:
-                history = self._new.history(trial.number, trial.id, stored.get(trial.number, ()))
-                if (
-                    history.target.terminal
-                    and (row := assess(history, trial.slot.case.checks)).result != "pending"
-                ):
-                    batch.settle(experiment.number, trial.slot, row)
-            self._writer.commit(batch)
+    kept = _swap(home.ledger, fresh)
+    for place, index in indexes:
+        place.write_index(index)
+    rest = " Some of its past could not be traced, so whatever may have run is in doubt." * doubt
+    return (
+        f"Salvaged the ledger. Trials made invalid: {len(rebuild.damaged):,}.{rest} The old file is {kept}."
+    )
 
 
-def _rewritten(ledger: Ledger) -> Iterator[int]:
-    """Trials whose records hold together, but are not the ones that a result was made from."""
-    for trial, stored in ledger.db.rows(
-        "SELECT trial, row FROM results JOIN planned USING (experiment, position, arm)"
-    ):
-        with suppress(*codec.UNREADABLE):
-            row = codec.decode_row(stored)
-            if row.head != ledger.db.value(
-                "SELECT hash FROM records WHERE trial = ? AND n = ?", trial, row.length - 1
-            ):
-                yield trial
+def _read(path: Path) -> Index | None:
+    with suppress(Damage, FileNotFoundError):
+        return read_index(path)
+    return None
+
+
+def _require_a_trace(home: Home, found: dict[str, Index | None], new: Ledger) -> None:
+    """With neither a plan nor an index, the next run would take a paid trial for a new one."""
+    if not found and not new.experiments:
+        raise Damage(
+            f"No plan can be read in {home.ledger}, and no index says what was run. "
+            "If it was a ledger, moving it away lets everything be bought again."
+        )
+    for id, index in found.items():
+        if index is None and id not in new.experiments:
+            raise Damage(
+                f"Neither the ledger nor {home.index_file(id)} says what that experiment ran. "
+                "Deleting that index lets its trials be bought again."
+            )
+
+
+def _home_of(experiment: Experiment, home: Home) -> Home:
+    """Evals in other folders may share the ledger, and keep their indexes there."""
+    own = Home((home.ledger.parent / experiment.setting.file).resolve().parent, str(home.ledger))
+    return next((place for place in (home, own) if place.index_file(experiment.id).exists()), home)
+
+
+def _caught_up(home: Home, old: Ledger, experiment: Experiment) -> bool:
+    """Whether the old ledger held all that the experiment's index knew of."""
+    path = home.index_file(experiment.id)
+    if index := _read(path):
+        return not old.lacks([index])
+    return not path.exists() or experiment.seal is not None
 
 
 def _swap(ledger: Path, fresh: Path) -> Path:

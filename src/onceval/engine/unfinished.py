@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from onceval.core.decide import Policy, Step, next_step, remedy
+from onceval.core.decide import Policy, Remedy, Step, next_step, remedy
 from onceval.core.dispatch import Finding
-from onceval.core.history import History
+from onceval.core.history import Call, History
 from onceval.core.identity import trial_id
 from onceval.core.plan import Slot, slots, unpack_draws
 from onceval.core.results import assess
@@ -24,7 +24,14 @@ def unfinished(proposal: Proposal) -> Iterator[dict[str, Any]]:
             )
             if standing := _standing(proposal, slot, draw, history):
                 place = {"target": proposal.labels[slot.arm], "sample": slot.case.id, "repeat": slot.repeat}
-                yield {"trial": history.id.hex(), **place, "status": standing[0], "action": standing[1]}
+                outline = proposal.eval.arms[slot.arm][0].target.outline(history)
+                steps = {"steps": outline} if outline else {}
+                yield {
+                    "trial": history.id.hex(),
+                    **place,
+                    "status": standing[0],
+                    "action": standing[1],
+                } | steps
 
 
 def _standing(proposal: Proposal, slot: Slot, draw: int, history: History) -> tuple[str, str] | None:
@@ -42,16 +49,20 @@ def _standing(proposal: Proposal, slot: Slot, draw: int, history: History) -> tu
     )
     step = next_step(call, reading, policy)
     status = "dispatched_without_terminal" if last else "never_started"
-    if (
-        step is Step.DISPATCH
-        and proposal.losses.when(proposal.design, slot, draw) is not None
-        and not any(attempt.intent.presumed for attempt in call.attempts)
-    ):
-        return "lost", "dispatch again, as it is retry-safe" if target.retry_safe else "close as in doubt"
+    may_repay = proposal.eval.budget.repay_usd > 0
+    lost_at = proposal.losses.when(proposal.design, slot, draw)
+    if step is Step.DISPATCH and lost_at is not None and not _presumed(call, lost_at):
+        action = Remedy.RETRY if target.retry_safe else Remedy.REPAY if may_repay else Remedy.DOUBT
+        return "lost", action.value
+    if step is Step.RECONCILE and last and last.intent.resumable and assess(history, []).result == "pending":
+        return status, "reconcile, and carry on from what is stored"
+    if step is Step.RECONCILE and target.outline():
+        return status, "reconcile its step"
     if step is Step.RECONCILE:
-        may_repay = proposal.eval.budget.repay_usd > 0
-        return (
-            status,
-            f"reconcile; if nobody knows, {remedy(call, Finding.AMBIGUOUS, policy, may_repay).value}",
-        )
+        otherwise = remedy(call, Finding.AMBIGUOUS, policy, may_repay)
+        return status, f"reconcile; if nobody knows, {otherwise.value}"
     return status, step.value
+
+
+def _presumed(call: Call, since: float) -> bool:
+    return any(attempt.intent.presumed and attempt.intent.at >= since for attempt in call.attempts)

@@ -12,6 +12,7 @@ from onceval.core.errors import Damage, Mistake
 from onceval.core.identity import identify
 from onceval.core.notes import Index
 from onceval.ledger.lock import Lock
+from onceval.ledger.sqlite import SALVAGE
 
 FOLDER = ".onceval"
 BALLAST = 4 << 20
@@ -42,20 +43,18 @@ class Home:
         """Shared by all engines, so that a salvage can have the file to itself."""
         return Lock(self._locks / "ledger")
 
+    def index_file(self, experiment: str) -> Path:
+        return self.folder / "experiments" / f"{experiment}.json"
+
+    def index_files(self) -> list[Path]:
+        return sorted((self.folder / "experiments").glob("*.json"))
+
     def indexes(self, name: str | None = None) -> list[Index]:
-        indexes = []
-        for path in sorted((self.folder / "experiments").glob("*.json")):
-            try:
-                indexes.append(index := msgspec.json.decode(path.read_bytes(), type=Index))
-                bytes.fromhex(index.head.hash)
-            except ValueError as error:
-                advice = "If the ledger beside it was never replaced or rolled back, delete this index."
-                raise Damage(f"The index {path} is damaged: {error}. {advice}") from error
-        return [index for index in indexes if name in (None, index.name)]
+        return [index for index in map(read_index, self.index_files()) if name in (None, index.name)]
 
     def write_index(self, index: Index) -> None:
         text = msgspec.json.format(msgspec.json.encode(index), indent=0) + b"\n"
-        _replace(self.folder / "experiments" / f"{index.experiment}.json", text)
+        _replace(self.index_file(index.experiment), text)
 
     def current(self, name: str) -> str | None:
         """The experiment that the eval was last run as. Going back to a finished one writes no record."""
@@ -79,6 +78,20 @@ class Home:
             yield path
         finally:
             path.unlink(missing_ok=True)
+
+
+def read_index(path: Path) -> Index:
+    try:
+        index = msgspec.json.decode(path.read_bytes(), type=Index)
+        if index.experiment != path.stem:
+            raise ValueError("it names another experiment")
+        if not index.draws or not all(
+            0 <= n < 2**48 for run in index.draws for n in (*run, index.head.commit)
+        ):
+            raise ValueError("a number is out of range")
+    except (ValueError, RecursionError) as error:
+        raise Damage(f"The index {path} is damaged: {error}. {SALVAGE}") from error
+    return index
 
 
 def _file_name(name: str) -> str:

@@ -1,24 +1,23 @@
-"""Reading the ledger. Every record and object is checked against its hash on the way out."""
+"""The experiments in a ledger: their notes, their plans' trials and their stored results."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from hashlib import sha256
-from itertools import groupby, islice
-from operator import itemgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from onceval.core.errors import Damage
-from onceval.core.history import Breach, History
-from onceval.core.identity import canonical, digest, trial_id
-from onceval.core.notes import Head, Index, Loss, Note, Plan, Read, Seal, Selection, Setting, Start, Stop
-from onceval.core.plan import Design, Slot, Trial, slots, unpack_draws
+from onceval.core.history import History
+from onceval.core.identity import canonical
+from onceval.core.notes import Index, Loss, Note, Plan, Read, Seal, Selection, Setting, Start, Stop
+from onceval.core.plan import Design, Slot, Trial, experiment_id, slots, unpack_draws
 from onceval.core.results import Row
 from onceval.ledger import codec
-from onceval.ledger.sqlite import SALVAGE, Database
+from onceval.ledger.sqlite import SALVAGE
+from onceval.ledger.store import END, Store
 
-Stored = tuple[Any, ...]  # trial, n, stage, packed, body, hash
+MISFILED = 0  # the number of a planned trial in whose place the ledger lists another, or none
 
 
 @dataclass
@@ -36,6 +35,10 @@ class Experiment:
     @property
     def design(self) -> Design:
         return self.plan.design
+
+    @property
+    def genuine(self) -> bool:
+        return experiment_id(self.design, self.plan.draws) == self.id
 
     @property
     def labels(self) -> list[str]:
@@ -56,15 +59,14 @@ class Draw(NamedTuple):
     seq: int | None
 
 
-class Ledger:
+class Ledger(Store):
     def __init__(self, path: Path) -> None:
-        self.db = Database(path)
-        self.id: str = self.db.value("SELECT id FROM ledger")
+        super().__init__(path)
         self.experiments: dict[str, Experiment] = {}
         self.losses: list[Loss] = []
         self.reads: list[Read] = []
-        self.faults: list[str] = []
         self._seq = 0
+        self._frozen = False
         self.refresh()
 
     def of(self, name: str) -> list[Experiment]:
@@ -73,50 +75,41 @@ class Ledger:
 
     def refresh(self) -> None:
         """Takes in the notes that were written since the last look."""
-        for seq, note in self.notes(self._seq):
-            self._seq = seq
-            if isinstance(note, Loss):
-                self.losses.append(note)
-            elif isinstance(note, Read):
-                self.reads.append(note)
-            elif isinstance(note, Plan):
-                unnamed = Setting(note.experiment, note.at, [], "", Selection())
-                self.experiments[note.experiment] = Experiment(seq, note, unnamed)
-            elif (experiment := self.experiments.get(note.experiment)) is None:
-                self.faults.append(f"record {seq} belongs to a plan that is missing")
-            elif isinstance(note, Setting):
-                experiment.setting = note
-            else:
-                experiment.latest = note
-                if isinstance(note, Seal):
-                    experiment.seals.append((seq, note))
+        with self.noting_damage():
+            for seq, note in self.notes(self._seq):
+                self._seq = seq
+                self._take(seq, note)
+
+    def _take(self, seq: int, note: Note) -> None:
+        if isinstance(note, Loss):
+            self.losses.append(note)
+        elif isinstance(note, Read):
+            self.reads.append(note)
+        elif isinstance(note, Plan):
+            unnamed = Setting(note.experiment, note.at, [], "", Selection())
+            self.experiments[note.experiment] = Experiment(seq, note, unnamed)
+        elif (experiment := self.experiments.get(note.experiment)) is None:
+            self.faults.append(f"record {seq} belongs to a plan that is missing")
+        elif isinstance(note, Setting):
+            experiment.setting = note
+        else:
+            experiment.latest = note
+            if isinstance(note, Seal):
+                experiment.seals.append((seq, note))
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
-        """One state of the ledger, however a live run goes on."""
-        with self.db.transaction("DEFERRED"):
-            self.refresh()
+        """One state of the ledger, however a live run goes on. Snapshots may nest."""
+        if self._frozen:
             yield
-
-    def notes(self, after: int = 0) -> Iterator[tuple[int, Note]]:
-        sql = "SELECT seq, packed, body, hash FROM records WHERE trial IS NULL AND n = 0 AND seq > ? ORDER BY seq"
-        for seq, packed, body, hashed in self.db.run(sql, after):
+            return
+        with self.db.transaction("DEFERRED"):
+            self._frozen = True
             try:
-                body = self.object(body) if packed else body
-                if digest(body) != hashed:
-                    raise Damage("it does not match its hash")
-                yield seq, codec.decode_note(body)
-            except (Damage, *codec.UNREADABLE) as error:
-                self.faults.append(f"record {seq}, a note, is unreadable: {error}")
-
-    def object(self, name: bytes) -> bytes:
-        try:
-            data = codec.decompress(self.db.value("SELECT data FROM objects WHERE digest = ?", name))
-        except codec.UNREADABLE:
-            data = b""
-        if digest(data) != name:
-            raise Damage(f"object {bytes(name[:16]).hex()} is missing or altered")
-        return data
+                self.refresh()
+                yield
+            finally:
+                self._frozen = False
 
     def pages(self, design: Design) -> Iterator[bytes]:
         for name in design.pages:
@@ -131,23 +124,26 @@ class Ledger:
         sql = """SELECT column1, draw, number, max(stage), max(iif(stage = 2, seq, NULL)) FROM ({}) CROSS JOIN trials
                  ON key = column2 AND repeat = column3 LEFT JOIN records ON trial = number
                  GROUP BY column1, draw ORDER BY column1, draw"""
-        for index, *draw in self.db.over(sql, [(i, slot.key, slot.repeat) for i, slot in enumerate(page)]):
-            found[index].append(Draw(*draw))
+        places = [(index, slot.key, slot.repeat) for index, slot in enumerate(page)]
+        with self.typed():
+            for index, draw, *rest in self.db.over(sql, places):
+                found[index].append(Draw(int(draw), *rest))
         return found
 
     def trials(self, experiment: Experiment) -> Iterator[list[tuple[Trial, Row | None]]]:
         """The plan's trials a page at a time, each with its stored result if it is settled."""
         draws = unpack_draws(experiment.plan.draws)
-        sql = """SELECT trial, row FROM planned LEFT JOIN results USING (experiment, position, arm)
-                 WHERE experiment = ? AND position BETWEEN ? AND ? ORDER BY position, arm"""
+        sql = """SELECT position, arm, key, repeat, draw, number, row FROM planned
+                 JOIN trials ON number = trial LEFT JOIN results USING (experiment, position, arm)
+                 WHERE experiment = ? AND position BETWEEN ? AND ?"""
         for page in slots(experiment.design, self.pages(experiment.design)):
             rows = self.db.run(sql, experiment.number, page[0].position, page[-1].position)
-            if len(rows) != len(page):
-                raise Damage(f"The ledger's list of planned trials is incomplete. {SALVAGE}")
-            yield [
-                (Trial(slot, next(draws), number), self._row(row) if row else None)
-                for slot, (number, row) in zip(page, rows, strict=True)
-            ]
+            listed, trials = {row[:5]: row[5:] for row in rows}, []
+            for slot, draw in zip(page, draws, strict=False):
+                place = slot.position, slot.arm, slot.key, slot.repeat, draw
+                number, row = listed.get(place, (MISFILED, b""))
+                trials.append((Trial(slot, draw, number), None if row is None else self._row(row)))
+            yield trials
 
     def results(self, experiment: Experiment) -> Iterator[tuple[int, int, Row]]:
         """Position, arm and result of each settled trial, without reading the plan."""
@@ -156,11 +152,20 @@ class Ledger:
             yield position, arm, self._row(row)
 
     def history_at(self, experiment: Experiment, position: int, arm: int) -> History:
-        sql = """SELECT number, key, repeat, draw FROM planned JOIN trials ON number = trial
-                 WHERE experiment = ? AND position = ? AND arm = ?"""
-        for number, *trial in self.db.run(sql, experiment.number, position, arm):
-            return self.history(number, trial_id(*trial))
-        return History(0, b"")
+        sql = "SELECT trial FROM planned WHERE experiment = ? AND position = ? AND arm = ?"
+        return next(self.histories([self.db.value(sql, experiment.number, position, arm) or MISFILED]))
+
+    def listed(self, experiment: Experiment) -> list[int]:
+        """The numbers under which the plan's trials are filed, in its order."""
+        sql = "SELECT trial FROM planned WHERE experiment = ? ORDER BY position, arm"
+        return [number for (number,) in self.db.rows(sql, experiment.number)]
+
+    def stray_rows(self, experiment: Experiment) -> int:
+        """Derived rows for places that the plan does not have."""
+        design = experiment.design
+        sql = "SELECT count(*) FROM {} WHERE experiment = ? AND NOT (position BETWEEN 0 AND ? AND arm BETWEEN 0 AND ?)"
+        limits = experiment.number, design.samples * design.repeats - 1, len(design.arms) - 1
+        return sum(self.db.value(sql.format(table), *limits) for table in ("planned", "results"))
 
     def settled(self, experiment: Experiment) -> int:
         return int(self.db.value("SELECT count(*) FROM results WHERE experiment = ?", experiment.number))
@@ -182,76 +187,20 @@ class Ledger:
         ]
         stored = self.stored([trial.number for trial in trials])
         for trial in trials:
-            yield trial, self.history(trial.number, trial.id, stored[trial.number])
+            yield trial, self.history(trial.number, trial.id, stored.get(trial.number, ()))
 
-    def stored(self, numbers: Sequence[int], before: int | None = None) -> dict[int, list[Stored]]:
-        """The records of many trials, for `history`. Large bodies stay on disk until then."""
-        sql = f"""SELECT trial, n, stage, packed, body, hash FROM records
-                  WHERE trial IN ({{}}) AND seq < {before or 2**62:d} ORDER BY trial, n"""
-        rows = self.db.over(sql, [(number,) for number in numbers])
-        return {number: list(records) for number, records in groupby(rows, itemgetter(0))}
-
-    def replay(self, history: History, stored: Sequence[Stored]) -> None:
-        """Folds records into the history one by one. The first bad one marks it damaged, and ends it."""
-        for _, n, stage, packed, body, hashed in stored:
-            try:
-                if n != history.length:
-                    raise Breach("it is missing")
-                body = self.object(body) if packed else body
-                if digest(history.head + body) != hashed:
-                    raise Breach("it does not match its hash")
-                record = codec.decode_record(body)
-                if stage != codec.stage(record):
-                    raise Breach("it is filed under the wrong stage")
-                history.add(record, body)
-            except (Breach, Damage, *codec.UNREADABLE) as error:
-                history.damage = f"record {history.length + 1} of its history: {error}"
-                return
-
-    def history(self, number: int, trial: bytes, stored: Sequence[Stored] | None = None) -> History:
-        history = History(number, trial)
-        self.replay(history, self.stored([number]).get(number, ()) if stored is None else stored)
-        return history
-
-    def histories(self, outside: Experiment | None = None) -> Iterator[History]:
-        """Of every trial that has a record, whatever plans it is in."""
-        sql = """SELECT DISTINCT trial FROM records WHERE trial IS NOT NULL
-                 AND trial NOT IN (SELECT trial FROM planned WHERE experiment = ?) ORDER BY trial"""
-        numbers = (number for (number,) in self.db.rows(sql, outside.number if outside else 0))
-        while page := list(islice(numbers, 512)):
-            ids, stored = dict(self.trial_ids(page)), self.stored(page)
-            for number in page:
-                yield self.history(number, ids.get(number, b""), stored.get(number, ()))
-
-    def trial_ids(self, numbers: Sequence[int]) -> list[tuple[int, bytes]]:
-        rows = self.db.over("SELECT * FROM trials WHERE number IN ({})", [(number,) for number in numbers])
-        return [(number, trial_id(*trial)) for number, *trial in rows]
-
-    def planned_ids(self, experiment: Experiment) -> Iterator[bytes | None]:
-        """What the derived tables say that the plan's trials are."""
-        sql = """SELECT key, repeat, draw FROM planned LEFT JOIN trials ON number = trial
-                 WHERE experiment = ? ORDER BY position, arm"""
-        return (trial[0] and trial_id(*trial) for trial in self.db.rows(sql, experiment.number))
-
-    def object_names(self) -> Iterator[bytes]:
-        return (name for (name,) in self.db.rows("SELECT digest FROM objects"))
-
-    def seal(self, experiment: Experiment, counts: dict[str, int], before: int = 2**62) -> str:
+    def seal(self, experiment: Experiment, counts: dict[str, int], before: int = END) -> str:
         """A digest of the plan, the counts, and every record of the plan's trials up to a seq."""
         sql = """SELECT (SELECT hash FROM records WHERE trial = planned.trial AND seq < ? ORDER BY n DESC LIMIT 1)
                  FROM planned WHERE experiment = ? ORDER BY position, arm"""
         seal = sha256(canonical([experiment.id, counts]))
-        for (head,) in self.db.rows(sql, before, experiment.number):
-            seal.update(head or bytes(16))
+        with self.typed():
+            for (head,) in self.db.rows(sql, before, experiment.number):
+                seal.update(head or bytes(16))
         return seal.hexdigest()
 
-    def head(self) -> Head:
-        number, hashed = self.db.run("SELECT number, hash FROM commits ORDER BY number DESC LIMIT 1")[0]
-        return Head(self.id, number, hashed.hex())
-
-    def holds(self, head: Head) -> bool:
-        sql = "SELECT hash FROM commits WHERE number = ?"
-        return head.ledger == self.id and self.db.value(sql, head.commit) == bytes.fromhex(head.hash)
+    def bears_out(self, experiment: Experiment, seq: int, seal: Seal) -> bool:
+        return self.seal(experiment, seal.counts, before=seq) == seal.digest
 
     def lacks(self, indexes: Iterable[Index]) -> list[Index]:
         """The indexes that are ahead of the ledger, and have no recovery observation yet."""
@@ -259,18 +208,7 @@ class Ledger:
         return [index for index in indexes if not self.holds(index.head) and index not in observed]
 
     def require_readable(self) -> None:
-        if not self.complete():
-            raise Damage(f"Records are missing from the ledger {self.db.path}, or unreadable. {SALVAGE}")
-
-    def complete(self) -> bool:
-        """The quick check: no commit or record was dropped, and none moved to another trial."""
-        sql = """SELECT (SELECT json_array(count(*), total(trial)) FROM records)
-                      = json_array(coalesce(sum(last - first + 1), 0), total(total))
-                    AND count(*) = coalesce(max(number), 0) FROM commits"""
-        return not self.faults and bool(self.db.value(sql))
-
-    def time_of(self, seq: int) -> float:
-        return float(self.db.value("SELECT min(at) FROM commits WHERE last >= ?", seq) or 0)
-
-    def close(self) -> None:
-        self.db.close()
+        """Before anything is bought: whatever was bought before must be there to be found."""
+        with self.snapshot():
+            if not (self.complete() and self.findable()):
+                raise Damage(f"Records are missing from the ledger {self.db.path}, or unreadable. {SALVAGE}")

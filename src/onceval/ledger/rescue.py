@@ -1,32 +1,66 @@
 """Copies every row that can still be read out of a database file whose pages may be broken."""
 
+import shutil
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from onceval.core.errors import Damage
-from onceval.ledger.sqlite import Database
+from onceval.core.errors import Damage, Halt
+from onceval.ledger.sqlite import EVIDENCE, Database
+from onceval.ledger.store import END
 
 LOOK_AHEAD = 2000  # rows; past a broken page, each is tried on its own
+PAGE_COUNT = 28  # where the file's header says how long it is
 
 
 def rescue(damaged: Path, copy: Path) -> bool:
-    """True if no row was left behind."""
-    with closing(Database(copy, write=True)) as into, into.transaction():
-        try:
-            source = Database(damaged)
-            identity = source.run("SELECT id FROM ledger LIMIT 1")
-        except Damage:
-            return False
-        with closing(source):
-            into.run("DROP TRIGGER no_delete_of_ledger; DELETE FROM ledger")
-            into.over("INSERT INTO ledger {}", identity or [("",)])
-            whole = [_copy(source, into, table) for table in ("trials", "records", "commits", "objects")]
-            for derived in ("planned", "results"):
-                with suppress(Damage):
-                    for row in source.rows(f"SELECT * FROM {derived}"):
-                        _insert(into, derived, row)
-        return all(whole)
+    """True if no commit was left behind. The commits say what else is missing."""
+    Database(copy, write=True).close()
+    source = _open_twin(damaged, copy)
+    if source is None:
+        return False
+    with closing(source), closing(Database(copy, write=True)) as into, into.transaction():
+        into.run("DROP TRIGGER no_delete_of_ledger; DELETE FROM ledger")
+        whole = {table: _copy(source, into, table) for table in EVIDENCE}
+        for derived in ("planned", "results"):
+            with suppress(Damage):
+                for row in source.rows(f"SELECT * FROM {derived}"):
+                    _insert(into, derived, row)
+        return whole["commits"]
+
+
+def _open_twin(damaged: Path, blank: Path) -> Database | None:
+    """SQLite refuses a whole file for a cut end or a broken schema, so those are mended in a copy."""
+    twin = blank.with_name("twin.db")
+    with closing(Database(blank)) as model:
+        columns, schema = _columns(model), _schema_pages(model)
+    for pages in ({}, schema):
+        for suffix in ("", "-wal"):
+            with suppress(FileNotFoundError):
+                shutil.copyfile(f"{damaged}{suffix}", f"{twin}{suffix}")
+        with twin.open("r+b") as file:
+            for offset, data in (pages | {PAGE_COUNT: bytes(4)}).items():
+                file.seek(offset)
+                file.write(data)
+        with suppress(Damage, Halt):
+            source = Database(twin)
+            if _columns(source) == columns:
+                return source
+            source.close()
+    return None
+
+
+def _columns(database: Database) -> list[Any]:
+    return [database.run(f"PRAGMA table_info({table})") for table in EVIDENCE]
+
+
+def _schema_pages(blank: Database) -> dict[int, bytes]:
+    """By offset. Every ledger begins as the same file, and its tables' first pages never move."""
+    size, data = blank.value("PRAGMA page_size"), blank.path.read_bytes()
+    roots = {(root - 1) * size for (root,) in blank.run("SELECT rootpage FROM sqlite_schema")}
+    return {
+        offset: data[offset : offset + size] for offset in range(0, len(data), size) if offset not in roots
+    }
 
 
 def _copy(source: Database, into: Database, table: str) -> bool:
@@ -35,7 +69,8 @@ def _copy(source: Database, into: Database, table: str) -> bool:
         try:
             for rowid, *row in source.rows(f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY 1", after):
                 whole &= _insert(into, table, row)
-                after, misses = rowid, 0
+                if after < rowid < END:  # on a broken page they may run backwards, and we would go round
+                    after, misses = rowid, 0
         except Damage:
             after, whole, misses = after + 1, False, misses + 1
         else:
