@@ -233,7 +233,7 @@ class Provider:
         writer: asyncio.StreamWriter,
     ) -> None:
         body = await reader.readexactly(int(headers.get("content-length", 0)))
-        if method == "POST" and (wire := _WIRES.get(path.partition("?")[0].rpartition("/")[2])):
+        if wire := _WIRES.get(path.partition("?")[0].rpartition("/")[2]):
             await self._generate(self._record(wire, path, headers, json.loads(body)), reader, writer)
         else:
             await _send(self._page(path, headers), writer)

@@ -39,7 +39,7 @@ class Engine:
 
     def __call__(self, command="run", leave=False):
         """With `leave`, it is interrupted once it says that this is safe."""
-        control = Control()
+        control = self.control = Control()
 
         def hear(event):
             if isinstance(event, Notice):

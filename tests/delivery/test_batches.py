@@ -1,17 +1,21 @@
 """Batches: one for all calls, half the price, and each kind of item and failure in its class."""
 
+import asyncio
+
 import pytest
 from backoffice import error
 from harness import PRICE, model, sums
 from provider import Http
 
-from onceval.core.errors import Mistake
+from onceval.core.errors import Halt, Mistake
 from onceval.providers import http
 from onceval.providers.delivery import batch
 from onceval.providers.delivery.anthropic import AnthropicBatches
 from onceval.providers.delivery.openai import OpenAIBatches
+from onceval.providers.delivery.service import Service
 
 HALF = 0.00006
+BATCH = {"delivery": "batch", "poll": 0.2}
 
 
 def causes(project):
@@ -72,6 +76,13 @@ def test_each_kind_of_item(project, vendor, write, engine, name):
     assert engine("recover")["in_doubt"] == 3 - free
 
 
+@pytest.mark.parametrize("good", [0, 3])
+def test_rows_that_are_all_rejected_are_the_runs_fault(vendor, write, engine, good):
+    write("openai", sums(15 + good, dict.fromkeys(range(15), "[400]")))
+    assert engine() == ({"passed": 3, "blocked": 15} if good else {"pending": 15})
+    assert vendor.sizes == [15 + good]
+
+
 def test_an_item_that_always_expires_is_blocked(vendor, write, engine):
     write("openai", sums(2, {0: "[expired]"}), max_infra_attempts=2)
     assert (engine(), vendor.sizes) == ({"passed": 1, "blocked": 1}, [2, 1])
@@ -106,6 +117,31 @@ def test_leaving_and_coming_back(vendor, write, engine, name, how, delivery):
 def test_a_create_call_that_fails_is_found_by_listing(vendor, write, engine, name, mishap):
     vendor.mishaps["create"] = [mishap]
     write(name, 5)
+    assert (engine(), vendor.sizes) == ({"passed": 5}, [5])
+
+
+@pytest.mark.parametrize("now", [False, True])
+@pytest.mark.parametrize("before", [True, False])
+def test_a_stop_on_either_side_of_the_commit_leaves_no_doubt(
+    vendor, write, engine, name, monkeypatch, now, before
+):
+    post = Service.post
+
+    def interrupted(service, path, body, headers, commit=None):
+        async def stop_and_commit():
+            if before:
+                engine.control.stop(Halt("interrupted", "Ctrl-C"), now)
+                await asyncio.sleep(0)
+            else:
+                asyncio.get_running_loop().call_soon(engine.control.stop, Halt("interrupted", "Ctrl-C"), now)
+            await commit()
+
+        return post(service, path, body, headers, commit and stop_and_commit)
+
+    write(name, 5)
+    with monkeypatch.context() as patched:
+        patched.setattr(Service, "post", interrupted)
+        assert (engine(), vendor.sizes) == ({"pending": 5}, [] if before else [5])
     assert (engine(), vendor.sizes) == ({"passed": 5}, [5])
 
 
@@ -204,6 +240,7 @@ def test_their_lasting_failure_stops_the_run_with_no_doubt(vendor, write, engine
 
 def test_results_past_their_keeping_are_in_doubt(vendor, write, engine, monkeypatch):
     monkeypatch.setattr(batch, "KEPT", -1)
+    vendor.office.looks = 0
     vendor.always["download"] = error(404, "gone")
     write("anthropic", 2)
     assert (engine(), vendor.sizes) == ({"in_doubt": 2}, [2])
@@ -223,16 +260,12 @@ def test_a_cap_holds_and_lets_an_open_batch_be_collected(vendor, write, engine):
 @pytest.mark.parametrize("delivery", ["batch", "direct"])
 def test_a_judge_in_a_batch(vendor, write, engine, name, delivery):
     judge = {"model": f"{name}/wrong", "base_url": vendor.url, "price": PRICE, "api_key": ""}
-    write("openai", 30, {"delivery": delivery}, concurrency=2)
     write(
         "openai", 30, {"delivery": delivery}, graders=[{"judge": judge | {"rubric": "Is it right?"} | BATCH}]
     )
     assert engine() == {"ungraded": 30}  # this judge only does sums
-    assert sum(vendor.sizes) == (60 if delivery == "batch" else 30) and len(vendor.sizes) <= 4
+    assert sum(vendor.sizes) == (60 if delivery == "batch" else 30) and max(vendor.sizes) > 1
     assert engine.report["targets"][0]["judge_cost"]["usd"] == pytest.approx(30 * HALF)
-
-
-BATCH = {"delivery": "batch", "poll": 0.2}
 
 
 def test_a_server_without_batches_is_refused(project, provider, engine):

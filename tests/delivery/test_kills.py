@@ -57,6 +57,21 @@ def test_ten_thousand_undisturbed(project, vendor, write, name):
     assert (vendor.sizes, project.counts("status")) == ([10_000], {"passed": 10_000})
 
 
+def test_killed_while_a_background_response_runs(project, vendor, write):
+    write("openai", 3, {"delivery": "background", "api": "responses"}, concurrency=1)
+    killed_at(project, vendor, "retrieve")
+    assert (project.counts("run"), vendor.bill().billed) == ({"passed": 3}, 3)
+
+
+def test_killed_during_stored_completions(project, vendor, write):
+    write("openai", 3, {"delivery": "direct", "store": True}, concurrency=3)
+    vendor.hold()
+    run = project.start("run")
+    vendor.wait_for(lambda bill: bill.billed == 3)
+    kill_all(run)
+    assert (project.counts("run"), vendor.bill().billed) == ({"passed": 3}, 3)
+
+
 def test_ctrl_c_leaves_at_once(project, vendor, write):
     vendor.office.held = True
     write("openai", sums(5), {"poll": "1h"})

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 from proof.effort import effort
 from proof.simulation.machine import Machine
-from proof.simulation.story import Story
+from proof.simulation.story import Story, batched_as
 
 from onceval.core.identity import dispatch_id
 from onceval.ledger.reader import Ledger
@@ -16,12 +16,13 @@ def intents_after_power_cut(machine, folder):
         (folder / path.name).write_bytes(machine.disk.after_power_cut(path))
     (folder / "ledger.db-shm").unlink(missing_ok=True)
     with closing(Ledger(folder / "ledger.db")) as ledger:
-        return {
-            dispatch_id(history.id, slot, attempt.intent.attempt)
-            for history in ledger.histories()
-            for slot, call in history.calls.items()
-            for attempt in call.attempts
-        }
+        calls = [(history.id, *each) for history in ledger.histories() for each in history.calls.items()]
+    return {
+        name
+        for trial, slot, call in calls
+        for attempt in call.attempts
+        for name in (dispatch_id(trial, slot, attempt.intent.attempt), *batched_as(call))
+    }
 
 
 def requests_ahead_of_their_intents(folder, seed):
@@ -42,7 +43,7 @@ def requests_ahead_of_their_intents(folder, seed):
         story.save()
         story.run()
         story.conclude()
-    assert sent
+    assert sent or story.stats["in_doubt"]  # a crash can leave a whole batch unsent, and in doubt
     return early
 
 

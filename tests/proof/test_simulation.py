@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 from proof.effort import effort
-from proof.simulation.story import tell
+from proof.simulation.story import WAYS, tell
 
 PARTS = 2
 HISTORIES = effort(400, 10_000)
@@ -19,6 +19,9 @@ def test_the_promises_hold_in_random_histories(tmp_path, part):
         for point in ("before commit", "after commit", "before send", "after send", "before reply"):
             assert seen[f"{how} {point}"]
     assert all(seen[what] for what in ("rivals", "redo", "regrade", "lose", "timeout", "429", "in_doubt"))
+    assert all(seen[what] for what in (*WAYS, "expired", "missing", "replayed"))
+    for step in ("poll", "download", *effort((), ("upload", "create", "list", "retrieve", "search"))):
+        assert any(seen[f"{how} {when} {step}"] for how in ("kill", "power") for when in ("before", "after"))
 
 
 def test_a_seed_fixes_the_history(tmp_path):

@@ -14,6 +14,7 @@ from onceval.ledger.writer import Writer
 from onceval.providers.http import Http
 from onceval.providers.model import Model
 from onceval.spec.planner import draft
+from onceval.targets import KINDS
 
 from .biller import Biller
 from .clock import VirtualLoop
@@ -41,6 +42,7 @@ class Machine(ExitStack):
             patch.object(Writer, "register", self._crashable(Writer.register)),
             patch.object(Home, "write_index", self._crashable(Home.write_index)),
             patch("onceval.ledger.home.BALLAST", 0),
+            patch.dict(KINDS, {"turns": "proof.simulation.agent:Agent"} | KINDS, clear=True),
             patch("os.fsync"),
             patch("time.sleep"),
         ):

@@ -12,21 +12,30 @@ from onceval.core.notes import Selection
 from onceval.core.results import RESULTS
 from onceval.engine.proposal import Request
 from onceval.ledger.reader import Ledger
+from onceval.providers.delivery.vendor import custom_id
 
-from .biller import CALL_USD, PRICE
+from .biller import PRICE
 from .machine import Machine
 
 MOVES = {"run": 8, "rivals": 2, "edit": 3, "redo": 3, "regrade": 2, "recover": 2, "fresh": 1, "lose": 1}
 STRIKES = {None: 3, "kill": 4, "power": 4, "drain": 1, "cancel": 1}
 
 
-def _model(name):
-    return {
-        "model": f"openai/{name}",
-        "base_url": "http://127.0.0.1/v1",
-        "price": PRICE,
-        "params": {"max_tokens": 10},
-    }
+# How a history's models are called. An edit switches the delivery off, or on again.
+WAYS = {
+    "direct": ("openai", {}, {}),
+    "batch": ("openai", {}, {"delivery": "batch"}),
+    "message batch": ("anthropic", {}, {"delivery": "batch"}),
+    "background": ("openai", {"api": "responses"}, {"delivery": "background"}),
+    "store": ("openai", {}, {"store": True}),
+    "relayed": ("openai", {}, {}),
+}
+
+
+def batched_as(call):
+    """Its ids in batches, by its own notes."""
+    notes = (json.loads(trace.data) for trace in call.traces if trace.kind == "batch")
+    return {custom_id(note["tag"], note["number"]) for note in notes}
 
 
 class Story:
@@ -35,21 +44,33 @@ class Story:
         self.file = machine.home.project / "eval.json"
         pick = self.random.choice
         self.rows, self.repeats, self.models = pick([1, 3, 4, 7]), 1, ["a"]
-        self.graders = ["contains", *pick([[], [], [{"judge": _model("judge") | {"rubric": "Be fair."}}]])]
+        self.way = self.random.choices(list(WAYS), [4, 2, 2, 1, 1, 2])[0]
+        self.delivered, self.batch_size = True, pick([None, None, 2])
+        self.grader, self.judged = "contains", pick([False, False, True])
         self.concurrency, self.cap = pick([1, 2, 4]), pick([None, None, 0.003])
-        self.biller.fault_rate, self.biller.remembers = pick([0, 0.15, 0.4]), pick([False, False, True])
+        self.biller.fault_rate = pick([0, 0.15, 0.4])
+        self.biller.remembers = self.way in ("direct", "relayed") and pick([False, False, True])
         self.asked = Counter()  # by model and prompt: how many further answers the user agreed to pay for
         self.redrawn = self.rejudged = 0
         self.answers = {}  # by model, sample, repeat and draw
         self.backup = {}
         self.lost = self.behind = False
-        self.stats = Counter()
+        self.stats = Counter([self.way])
         self.save()
+
+    def model(self, name):
+        provider, wire, delivery = WAYS[self.way]
+        options = {"model": f"{provider}/{name}", "base_url": "http://127.0.0.1/v1", "price": PRICE, **wire}
+        if delivery:
+            options |= {"poll": 2, "batch_size": self.batch_size} | (delivery if self.delivered else {})
+        return options | {"params": {"max_tokens": 10}}
 
     def save(self):
         rows = [{"id": n, "input": f"Say q{n}", "expected": f"q{n}"} for n in range(self.rows)]
-        targets = [_model(name) | {"label": name} for name in self.models]
-        settings = {"dataset": rows, "targets": targets, "graders": self.graders, "repeats": self.repeats}
+        host = {"turns": 3} if self.way == "relayed" else {}
+        targets = [host | self.model(name) | {"label": name} for name in self.models]
+        graders = [self.grader, *[{"judge": self.model("judge") | {"rubric": "Be fair."}}] * self.judged]
+        settings = {"dataset": rows, "targets": targets, "graders": graders, "repeats": self.repeats}
         limits = {"max_infra_attempts": 3, "outage_patience": 10, "budget": {"usd": self.cap}}
         self.file.write_text(json.dumps(settings | limits | {"concurrency": self.concurrency}))
 
@@ -77,7 +98,8 @@ class Story:
     def redo(self):
         if yes := self.random.random() < 0.8:
             trials = self.trials()
-            self.redrawn += self.behind  # all is a hole then, and the ledger cannot say what the plan was
+            # All is a hole then, and the ledger cannot say what the plan was.
+            self.redrawn += self.behind or (self.lost and not trials)
             self.asked.update((t["target"], t["input"]) for t in trials if t["output"] is None)
         self.again("redo", yes)
 
@@ -92,7 +114,9 @@ class Story:
         self.command(Request("fresh", self.file))
 
     def edit(self):
-        match self.random.choice(["rows", "repeats", "target", "grader", "concurrency"]):
+        match self.random.choice(
+            ["rows", "repeats", "target", "grader", "concurrency", "delivery", "delivery"]
+        ):
             case "rows":
                 self.rows += 2
             case "repeats":
@@ -100,7 +124,9 @@ class Story:
             case "target":
                 self.models = self.random.choice([["a", "b"], ["b", "a"]])
             case "grader":
-                self.graders[0] = self.random.choice(["contains", "exact", {"regex": "q"}])
+                self.grader = self.random.choice(["contains", "exact", {"regex": "q"}])
+            case "delivery":
+                self.delivered = not self.delivered
             case "concurrency":
                 self.concurrency = self.random.choice([1, 2, 4])
         self.save()
@@ -127,6 +153,7 @@ class Story:
     def command(self, *requests):
         strike = self.random.choices(list(STRIKES), list(STRIKES.values()))[0]
         self.backup = self.machine.files()
+        self.biller.office.hidden = self.random.random() < 0.2  # its listings lag
         outcomes = self.machine.run(
             *requests, strike=strike, after=self.random.randint(1, 15 + 6 * self.rows)
         )
@@ -145,9 +172,12 @@ class Story:
 
     def conclude(self):
         """With a healthy provider the eval finishes, and running it once more changes nothing."""
-        self.biller.fault_rate, self.cap = 0, None
+        self.biller.fault_rate, self.biller.office.hidden, self.cap = 0, False, None
         self.save()
-        (report,) = self.machine.run(Request("run", self.file))
+        for _ in range(1 + self.biller.faults["cancelled"]):  # a cancelled batch stops the run that finds it
+            (report,) = self.machine.run(Request("run", self.file))
+            if not isinstance(report, dict) or (report["stop"] or {}).get("reason") != "batch_cancelled":
+                break
         assert isinstance(report, dict) and report["state"] == "finished", f"the run cannot finish: {report}"
         assert report["counts"]["pending"] == report["counts"]["invalid"] == 0
         self.check()
@@ -159,6 +189,18 @@ class Story:
         ]
         assert not changed, f"a finished run changed {changed}"
         self.stats.update(report["counts"])
+        if report["counts"]["in_doubt"] and self.biller.batched:
+            self.nothing_is_left_in_a_batch(report["experiment"])
+
+    def nothing_is_left_in_a_batch(self, experiment):
+        for job in self.biller.office.batches.values():
+            job.looks = 0
+        self.machine.run(Request("recover", self.file, experiment=experiment))
+        self.check()
+        doubts = {trial["trial"] for trial in self.trials() if trial["result"] == "in_doubt"}
+        with closing(Ledger(self.machine.home.ledger)) as ledger:
+            calls = [history.target for history in ledger.histories() if history.id.hex() in doubts]
+        assert not any(self.biller.batched & batched_as(call) for call in calls), "a paid answer was left"
 
     # Checks
 
@@ -176,7 +218,7 @@ class Story:
             due = (
                 1 + self.rejudged
                 if key[0] == "judge"
-                else self.repeats * (1 + self.redrawn) + self.asked[key]
+                else self.repeats * (1 + self.redrawn) + self.asked[key[:2]]
             )
             assert count <= due, f"billed twice: {key}"
         assert all(
@@ -184,7 +226,7 @@ class Story:
             for call, count in bill.by_call.items()
         ), "billed twice"
         if self.cap and not self.lost:  # a lost ledger takes the record of earlier draws' spending with it
-            assert bill.by_prompt.total() * CALL_USD <= self.cap, "the cap was exceeded"
+            assert bill.usd <= self.cap, "the cap was exceeded"
         with closing(Ledger(home.ledger)) as ledger:
             stored = {hashed for (hashed,) in ledger.db.run("SELECT hash FROM records")}
             assert self.machine.committed <= stored, "a committed record was lost"
@@ -195,6 +237,7 @@ class Story:
         assert not faults, f"doctor found {faults}"
         for trial in self.trials():
             if trial["output"] is not None:
+                self.stats["replayed"] += any(entry.get("replayed") for entry in trial.get("trace", ()))
                 key = trial["target"], trial["sample"], trial["repeat"], trial["draw"]
                 assert self.answers.setdefault(key, trial["output"]) == trial["output"], (
                     "an answer was drawn again"

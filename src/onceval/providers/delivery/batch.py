@@ -125,7 +125,7 @@ class Batch:
 
         pauses = service.pauses()
         while not (state := await service.insist(line, look)).ended:
-            if not self._may_wait(line, f"the batch {note.id}"):
+            if time.time() > note.at + KEPT or not self._may_wait(line, f"the batch {note.id}"):
                 return None
             await asyncio.sleep(next(pauses))
         return state
