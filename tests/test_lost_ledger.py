@@ -121,10 +121,7 @@ def test_half_of_a_killed_runs_files(project, provider, lost):
     "target",
     [
         {"recorded": "expected"},
-        pytest.param(
-            {"command": ["cat"], "retry_safe": True},
-            marks=pytest.mark.xfail(reason="a retried answer passes for one that was never judged"),
-        ),
+        {"command": ["cat"], "retry_safe": True},
     ],
 )
 def test_a_judge_is_not_paid_again_for_an_answer_that_is_free_to_fetch_again(desk, provider, target):
@@ -135,7 +132,6 @@ def test_a_judge_is_not_paid_again_for_an_answer_that_is_free_to_fetch_again(des
     assert (provider.bill().billed, provider.bill().repeated) == (3, 0)
 
 
-@pytest.mark.xfail(reason="the survey looks for draws only if the eval has a plan in the ledger")
 def test_redo_keeps_the_answers_of_a_plan_that_salvage_lost(desk, provider):
     desk.eval(sums(3), graders=["exact"])
     desk.engine()

@@ -77,6 +77,5 @@ def test_a_read_only_folder_stops_a_run(read_only, provider):
     assert (done.returncode, provider.bill().repeated) == (4, 0) and "permissions" in done.stderr
 
 
-@pytest.mark.xfail(reason="a reader makes SQLite's side files")
 def test_a_read_only_folder_can_be_verified(read_only):
     assert read_only("doctor").returncode == 0

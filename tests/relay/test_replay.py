@@ -265,3 +265,12 @@ def test_the_example_agent(project, provider):
     project.env |= {"MODEL": "openai/right", "BASE_URL": provider.url}
     assert project.counts("run") == {"passed": 1, "failed": 2}
     assert provider.bill().billed == 6
+
+
+def test_after_a_lost_ledger_its_cost_is_unknown_and_redo_needs_yes(project, provider, agent):
+    killed_between_calls(project, 5)
+    for path in project.folder.glob(".onceval/ledger.db*"):
+        path.is_file() and path.unlink()
+    assert project.json("run", code=3)["targets"][0]["cost"] == {"usd": None, "unavailable": 1}
+    assert "--yes" in project("redo", code=2).stderr
+    assert provider.bill().billed == 5

@@ -1,10 +1,12 @@
 """An experiment's results, from the stored rows and from the records behind them."""
 
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from onceval.core.errors import Damage, Mistake, suggest
 from onceval.core.history import History
+from onceval.core.notes import Index
 from onceval.core.plan import Trial
 from onceval.core.results import Row, assess
 from onceval.ledger.chains import audit_chains
@@ -89,7 +91,16 @@ class Evidence:
 def current(home: Home, ledger: Ledger, name: str) -> Experiment | None:
     """The experiment that an eval was last run as."""
     experiments, last = ledger.of(name), home.current(name)
-    return next((e for e in experiments if e.id == last), experiments[-1] if experiments else None)
+    if chosen := next((experiment for experiment in experiments if experiment.id == last), None):
+        return chosen
+    # In a shared ledger, another folder's eval may have the same name.
+    files = (
+        (experiment, (home.ledger.parent / experiment.setting.file).resolve())
+        for experiment in reversed(experiments)
+    )
+    return next(
+        (experiment for experiment, file in files if file.parent == home.project or not file.is_file()), None
+    )
 
 
 def by_prefix(ledger: Ledger, prefix: str) -> Experiment | None:
@@ -105,10 +116,24 @@ def require_whole(home: Home, ledger: Ledger, name: str | None) -> None:
     indexes = home.indexes(name)  # first, since a live run's index follows its commits
     ledger.refresh()
     if lost := ledger.lacks(indexes):
+        require_right_ledger(home, lost)
         raise Damage(
             f"The ledger {home.ledger} is gone, or behind the index of experiment {lost[0].experiment[:12]}. "
             "Put it back if you can. If not, `onceval recover EVAL_FILE` goes on, and pays for nothing twice."
         )
+
+
+def require_right_ledger(home: Home, lost: list[Index]) -> None:
+    """A ledger that is merely elsewhere is not lost."""
+    for index in lost:
+        if (
+            index.ledger_path
+            and (path := (home.project / index.ledger_path).resolve()) != home.ledger
+            and path.is_file()
+        ):
+            with closing(Ledger(path)) as other:
+                if other.holds(index.head):
+                    raise Mistake(f"{index.name} was run with the ledger {path}. Add: --ledger {path}")
 
 
 def open_evidence(home: Home, ledger: Ledger, experiment: Experiment) -> Evidence:

@@ -4,12 +4,15 @@ from collections import Counter
 from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
+
 from onceval.analysis.evidence import Evidence
 from onceval.analysis.groups import grouped
 from onceval.analysis.tally import Tally, money
 from onceval.core.history import History
 from onceval.core.notes import Stop
 from onceval.core.results import HOLES, RESULTS
+from onceval.core.steps import NEEDS_RESOLVE, resolutions, unresolved
 from onceval.ledger.reader import Experiment
 
 Report = dict[str, Any]
@@ -29,6 +32,8 @@ def report(evidence: Evidence, audit: bool | None = None, by: str | None = None)
             "target": label,
             **tally.summary(),
             "earlier_draws_cost": money(experiment.plan.earlier[arm]),
+            "steps": [{"step": step, **counts} for step, counts in tally.steps.items()],
+            "findings": _findings(evidence, arm, tally),
             "codes": _codes(evidence, arm, tally),
             **({"groups": groups[arm]} if groups else {}),
         }
@@ -85,6 +90,18 @@ def _codes(evidence: Evidence, arm: int, tally: Tally) -> list[dict[str, Any]]:
     return codes
 
 
+def _findings(evidence: Evidence, arm: int, tally: Tally) -> list[dict[str, Any]]:
+    """What operators said of steps in doubt."""
+    histories = (
+        evidence.ledger.history_at(evidence.experiment, position, arm) for position in tally.resolved
+    )
+    return [
+        {"trial": history.id.hex(), **msgspec.structs.asdict(found), "at": moment(found.at)}
+        for history in histories
+        for found in resolutions(history)
+    ]
+
+
 def _detail(history: History, result: str) -> str:
     call = history.target
     if history.damage:
@@ -94,6 +111,8 @@ def _detail(history: History, result: str) -> str:
             scores[-1] for scores in history.scores.values() if scores[-1].status not in ("passed", "failed")
         ]
         return unsure[-1].reason if unsure else ""
+    if step := unresolved(history):
+        return f"step {step}"
     if call.bundle:
         return call.bundle.detail.partition("\n")[0]
     return failure.detail if call.attempts and (failure := call.attempts[-1].failure) else ""
@@ -104,7 +123,10 @@ def exit_code(document: Report) -> int:
     if document["damage"]:
         return 5
     if document["state"] != "finished":
-        return 4
+        waits = any(
+            kind["code"] == NEEDS_RESOLVE for target in document["targets"] for kind in target["codes"]
+        )
+        return 3 if waits and (document["stop"] or {}).get("reason") in (NEEDS_RESOLVE, "unanswered") else 4
     if gate := document["gate"]:
         return {"passed": 0, "failed": 1}.get(gate["status"], 3)
     return 3 if any(document["counts"][hole] for hole in HOLES) else 0

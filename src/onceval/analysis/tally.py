@@ -34,6 +34,8 @@ class Tally:
         self.kinds: dict[tuple[str, str], list[int]] = {}  # by result and code: count, first position
         self.cost, self.judge_cost = Cost(), Cost()
         self.latencies = array("d")
+        self.steps: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.resolved: list[int] = []  # the positions of trials with an operator's finding
         self._samples: defaultdict[tuple[int, int], int] = defaultdict(int)  # by passes and failures
         self._passes = self._failures = 0
         self._marks = [_Marks() for _ in design.columns]
@@ -64,6 +66,10 @@ class Tally:
             self._input += row.tokens[0]
             self._output += row.tokens[1]
             self._metered += 1
+        for step, state in row.steps:
+            self.steps[step][state] += 1
+        if row.resolved:
+            self.resolved.append(position)
         for mark in row.marks:
             marks = self._marks[mark.column]
             marks.asked += 1
@@ -167,6 +173,6 @@ def _agreement(table: Counter[tuple[bool | None, bool | None]]) -> dict[str, Any
 def money(cost: Cost) -> dict[str, Any]:
     """`usd` is the known part, and None if no part is known."""
     return {
-        "usd": None if cost.unavailable and not cost.known else round(cost.usd, 12),
+        "usd": None if cost.unavailable and not cost.usd else round(cost.usd, 12),
         "unavailable": cost.unavailable,
     }

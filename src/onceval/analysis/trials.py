@@ -6,12 +6,14 @@ from typing import Any
 import msgspec
 
 from onceval.analysis.evidence import Evidence, arm_of
+from onceval.analysis.patches import printed, summary
 from onceval.analysis.report import moment
 from onceval.core.history import Attempt, Call, History
 from onceval.core.identity import digest, dispatch_id
 from onceval.core.plan import Trial
-from onceval.core.records import CANCELLED, ENGINE_DIED, INDETERMINATE, TARGET, Score
+from onceval.core.records import CANCELLED, ENGINE_DIED, INDETERMINATE, JUDGE, TARGET, Score
 from onceval.core.results import Cost, Row
+from onceval.core.steps import STEP, resolutions, state, steps
 from onceval.ledger.reader import Experiment
 
 
@@ -44,7 +46,7 @@ def describe(
             {"grader": design.columns[check.column].name, "required": check.required, **_score(scores[-1])}
             | ({"generations": [_score(score) for score in scores]} if whole else {})
             for check in case.checks
-            if bundle and (scores := history.scores.get(check.key))
+            if not history.damage and (scores := history.scores.get(check.key))
         ],
         **_call(history, TARGET, row.result == "in_doubt", whole),
     }
@@ -52,19 +54,39 @@ def describe(
         document |= {
             name: value for name in ("tool_calls", "reasoning", "trace") if (value := getattr(bundle, name))
         }
+    if row.steps:
+        document["steps"] = [_step(history, id, call, whole) for id, call in steps(history)]
+        document["findings"] = [
+            msgspec.structs.asdict(found) | {"at": moment(found.at)} for found in resolutions(history)
+        ]
+    if bundle and bundle.patch is not None:
+        document["patch"] = summary(bundle.patch) | ({"text": bundle.patch.decode()} if whole else {})
     if whole:
         judges = [
             _call(history, slot, True, whole) | {"reply": call.bundle and call.bundle.output}
             for slot, call in history.calls.items()
-            if slot and call.attempts
+            if slot.startswith(JUDGE) and call.attempts
         ]
         document |= {
             "columns": case.sample,
             "verdicts": [{"grader": s.grader, **_score(s)} for s in history.verdicts],
             "judge_calls": judges,
+            "model_calls": [
+                {"slot": slot, **_call(history, slot, row.result == "in_doubt", whole)}
+                for slot, call in history.calls.items()
+                if slot and call.attempts and not slot.startswith((JUDGE, STEP))
+            ],
             "priced_by": bundle and bundle.priced_by,
         }
     return document
+
+
+def _step(history: History, id: str, call: Call, whole: bool) -> dict[str, Any]:
+    answer = {
+        "output": call.bundle and call.bundle.output,
+        "detail": (call.bundle and call.bundle.detail) or None,
+    }
+    return {"step": id, "state": state(call), **answer, **_call(history, STEP + id, call.in_doubt, whole)}
 
 
 def _exact(cost: Cost) -> float | None:
@@ -91,11 +113,21 @@ def _call(history: History, slot: str, abandoned: bool, whole: bool) -> dict[str
             "started": moment(attempt.intent.at),
             "cost_usd": charge.usd,
             "recoveries": attempt.recoveries,
+            "findings": attempt.findings,
             **({"raw": _raw(attempt)} if whole else {}),
+            **(
+                printed(history, attempt.intent.attempt)
+                if whole and slot == TARGET and not _answered(call, attempt)
+                else {}
+            ),
         }
         for attempt, charge in zip(call.attempts, call.charges(), strict=True)
     ]
     return {"attempts": attempts, "terminal": _terminal(call)}
+
+
+def _answered(call: Call, attempt: Attempt) -> bool:
+    return bool(call.bundle and not attempt.failure)
 
 
 def _fate(call: Call, attempt: Attempt, abandoned: bool) -> dict[str, Any]:

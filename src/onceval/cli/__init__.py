@@ -5,8 +5,8 @@ import sys
 
 import click
 
-from onceval.cli import comparing, mending, reading, running, starting
-from onceval.cli.output import fail
+from onceval.cli import cases, comparing, mending, operating, reading, running, starting
+from onceval.cli.output import fail, forgiving
 from onceval.core.errors import OncevalError
 
 
@@ -23,16 +23,17 @@ for command in (
     *starting.COMMANDS,
     *running.COMMANDS,
     *mending.COMMANDS,
+    *operating.COMMANDS,
     *reading.COMMANDS,
     *comparing.COMMANDS,
+    *cases.COMMANDS,
 ):
     onceval.add_command(command)
 
 
 def main() -> None:
     gc.set_threshold(100_000, 10, 10)  # by default a tenth of a run goes to looking for cycles
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    sys.stdout, sys.stderr = forgiving(sys.stdout), forgiving(sys.stderr)
     try:
         sys.exit(onceval(prog_name="onceval", standalone_mode=False))
     except click.ClickException as error:

@@ -18,10 +18,20 @@ def next_steps(report: dict[str, Any], subject: Subject, selection: Selection) -
         yield subject.command("run", *_options(subject, selection)), "follow it"
         yield subject.command("stop"), "stop it, and lose nothing"
         return
+    if waiting := [
+        kind for target in report["targets"] for kind in target["codes"] if kind["code"] == "needs_resolve"
+    ]:
+        trial = waiting[0]["example"]["trial"][:12]
+        yield (
+            subject.command("resolve", trial, "--not-run", "--reason", "HOW YOU KNOW"),
+            "or --ran --output TEXT, or --give-up",
+        )
     if report["state"] == "stopped":
         yield (
             subject.command("run", *_options(subject, selection)),
-            "resume, paying only for what was never sent",
+            "once that is mended"
+            if report["stop"]["reason"] == "crashing_alike"
+            else "resume, paying only for what was never sent",
         )
         return
     if maybe_billed := counts["in_doubt"] + counts["invalid"]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 
 from onceval.cli.subject import Subject
@@ -15,12 +15,10 @@ def written_to(output: Path | None, subject: Subject) -> Iterator[None]:
         yield
         return
     path, home = output.resolve(), subject.home
-    if (
-        path == subject.file.resolve()
-        or path.is_relative_to(home.folder)
-        or str(path).startswith(str(home.ledger))
-    ):
-        raise Mistake(f"--output {output} would overwrite the eval or its evidence. Choose another file.")
+    if path in _inputs(subject) or path.is_relative_to(home.folder) or str(path).startswith(str(home.ledger)):
+        raise Mistake(
+            f"--output {output} would overwrite the eval, its dataset or its evidence. Choose another file."
+        )
     special = output.exists() and not output.is_file()  # a pipe or a device
     if not special:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -33,3 +31,15 @@ def written_to(output: Path | None, subject: Subject) -> Iterator[None]:
     finally:
         if not special:
             draft.unlink(missing_ok=True)
+
+
+def _inputs(subject: Subject) -> list[Path]:
+    """The eval file, and its dataset's."""
+    from onceval.spec.documents import read_document
+
+    with suppress(Mistake, AttributeError):
+        dataset = read_document(subject.file, "").value.get("dataset")
+        name = dataset.get("path") if isinstance(dataset, dict) else dataset
+        if isinstance(name, str):
+            return [subject.file.resolve(), (subject.file.parent / name).resolve()]
+    return [subject.file.resolve()]

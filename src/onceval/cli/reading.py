@@ -3,13 +3,13 @@
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from onceval.cli.output import count, json_option, ledger_option, print_json, say, subject_argument
+from onceval.cli.output import count, json_option, ledger_option, plain, print_json, say, subject_argument
 from onceval.core.errors import Damage, Mistake
 from onceval.core.results import RESULTS
 
@@ -91,23 +91,44 @@ def status(subject: str | None, ledger: str | None, as_json: bool) -> None:
 @click.command()
 @subject_argument
 @click.option(
-    "--format", "form", type=click.Choice(["jsonl", "baseline"], case_sensitive=False), default="jsonl"
+    "--format",
+    "form",
+    type=click.Choice(["jsonl", "baseline", "swebench"], case_sensitive=False),
+    default="jsonl",
 )
+@click.option("--target", metavar="LABEL", help="For swebench: this target's patches.")
+@click.option("--repeat", type=click.IntRange(0), metavar="N", help="For swebench: this repeat, from 0.")
 @output_option
 @ledger_option
 @json_option
-def export(subject: str | None, form: str, output: Path | None, ledger: str | None, as_json: bool) -> None:
+def export(
+    subject: str | None,
+    form: str,
+    target: str | None,
+    repeat: int | None,
+    output: Path | None,
+    ledger: str | None,
+    as_json: bool,
+) -> None:
     """Every trial, one a line, with its output, scores, cost and attempts.
 
     `--format baseline` writes only how each sample came out: a small file to commit, for a gate or `compare`.
+    `--format swebench` writes an agent's patches as SWE-bench predictions.
     """
     from onceval.cli.subject import find
     from onceval.exports.baseline import write_baseline
     from onceval.exports.jsonl import write_array, write_lines
+    from onceval.exports.swebench import write_predictions
 
+    if form != "swebench" and (target, repeat) != (None, None):
+        raise click.UsageError("--target and --repeat are for --format swebench.")
     with _reading(find(subject, ledger), output) as evidence:
         if form == "jsonl":
             (write_array if as_json else write_lines)(evidence, sys.stdout.buffer)
+        elif form == "swebench":
+            as_array = as_json or bool(output and output.suffix == ".json")
+            if lacking := write_predictions(evidence, sys.stdout.buffer, target, repeat, as_array):
+                say(f"With no patch, and written with an empty one: {count(lacking, 'trial')}.")
         elif holes := write_baseline(evidence, sys.stdout.buffer):
             say(f"The baseline has {count(holes, 'hole')}, which a gate must take for passes to be sure.")
 
@@ -120,10 +141,17 @@ def export(subject: str | None, form: str, output: Path | None, ledger: str | No
     "--result", type=click.Choice(RESULTS, case_sensitive=False), help="Only trials with this result."
 )
 @click.option("--target", metavar="LABEL", help="Only this target's trials.")
+@click.option("--patch", is_flag=True, help="Print only an agent's patch, byte for byte.")
 @ledger_option
 @json_option
 def show(
-    subject: str | None, which: str | None, sample: str | None, ledger: str | None, as_json: bool, **only: Any
+    subject: str | None,
+    which: str | None,
+    sample: str | None,
+    patch: bool,
+    ledger: str | None,
+    as_json: bool,
+    **only: Any,
 ) -> None:
     """List trials; or, given a sample's or a trial's id, show all that is known of it."""
     from onceval.analysis.trials import select
@@ -141,6 +169,9 @@ def show(
         except Mistake:
             raise mistake from None
     with _reading(found) as evidence:
+        if patch:
+            _print_patch(evidence, which, only["target"], as_json)
+            return
         trials = select(evidence, which, **only)
         shown = list(trials if which else islice(trials, LISTED + 1))
         if which and not shown:
@@ -148,9 +179,11 @@ def show(
                 f"No sample or trial here has the id {which!r}. List them with: {found.command('show')}"
             )
         if as_json:
-            print_json(
-                {"experiment": evidence.experiment.id, "trials": shown if which else [*shown, *trials]}
-            )
+            from onceval.exports.jsonl import write_items
+
+            sys.stdout.buffer.write(b'{"experiment": "%b", "trials": ' % evidence.experiment.id.encode())
+            write_items(chain(shown, trials), sys.stdout.buffer)
+            sys.stdout.buffer.write(b"}\n")
         elif which:
             for trial in shown:
                 show_trial(trial, Page())
@@ -162,6 +195,24 @@ def show(
                 if shown
                 else "No trial fits."
             )
+
+
+def _print_patch(evidence: "Evidence", which: str | None, target: str | None, as_json: bool) -> None:
+    from onceval.analysis.patches import one_change
+
+    if not which:
+        raise Mistake("--patch needs a sample's or a trial's id.")
+    change = one_change(evidence, which, target, None)
+    if not change.canonical:
+        say(f"This is the patch of attempt {change.attempt}, which does not count.")
+    if as_json:
+        print_json(
+            {"trial": change.trial.id.hex(), "attempt": change.attempt, "patch": change.patch.decode()}
+        )
+    elif sys.stdout.isatty():
+        click.echo(plain(change.patch.decode()), nl=False)
+    else:
+        sys.stdout.buffer.write(change.patch)
 
 
 @click.command("list")

@@ -48,11 +48,15 @@ def preview_lines(plan: Document) -> Iterator[str]:
         parts.append(f"{plan['reused']:,} reused from {' to '.join(times)} UTC")
     if plan["holes"]:
         parts.append(f"{plan['holes']:,} left as holes")
-    if plan["to_run"]:
+    if plan["command"] == "regrade":
+        parts.append("grading them again" + f"; {plan['to_run']:,} have no answer yet" * bool(plan["to_run"]))
+    elif plan["to_run"]:
         again = f" ({plan['redrawn']:,} drawn again)" if plan["redrawn"] else ""
         cost = "cost unknown" if plan["estimated_usd"] is None else f"about {dollars(plan['estimated_usd'])}"
         parts.append(f"{plan['to_run']:,} to run{again}, {cost}")
-    yield "; ".join(parts + ["nothing to run"] * (not plan["to_run"])) + "."
+    else:
+        parts.append("no target to call" if plan["state"] != "finished" else "nothing to run")
+    yield "; ".join(parts + ["judges' calls come on top, and are not estimated"] * plan["judges"]) + "."
     if "trials" in plan:
         yield from unfinished_lines(plan)
 
@@ -64,6 +68,22 @@ def show_plan(plan: Document, page: Page) -> None:
     keys = ("target", "planned", "reused", "holes", "to_run")
     rows = ([*(target[key] for key in keys), dollars(target["estimated_usd"])] for target in plan["targets"])
     page.table(["target", "trials", "reused", "holes", "to run", "estimate"], rows)
+    for label, steps in plan["workflows"].items():
+        page.line(f"\n{label}", "bold")
+        rows = (
+            [
+                f"{n}. {s['step']}",
+                s["kind"],
+                s["side_effect"],
+                s["recovery"],
+                ", ".join(f"{name} ({access})" for name, access in s["resources"].items()),
+                dollars(s["estimated_usd"]),
+            ]
+            for n, s in enumerate(steps, 1)
+        )
+        page.table(["step", "kind", "side effect", "recovery", "resources", "estimate"], rows, left=5)
+    if plan["production"]:
+        page.line(f"\nIt has production steps. To run it, add: --authorize {plan['experiment'][:12]}")
 
 
 def show_trial(trial: Document, page: Page) -> None:
@@ -76,6 +96,9 @@ def show_trial(trial: Document, page: Page) -> None:
         if trial.get(key) is not None:
             page.line(key.replace("_", " "), "bold")
             page.line("  " + as_text(trial[key]).replace("\n", "\n  "))
+    if patch := trial.get("patch"):
+        page.line("patch", "bold")
+        page.line(f"  {count(patch['files'], 'file')}, {count(patch['bytes'], 'byte')}; --patch prints it")
     for score in trial["scores"]:
         page.line(score["grader"] + ("" if score["required"] else " (advisory)"), "bold")
         page.line(f"  {_verdict(score)}")
@@ -83,7 +106,15 @@ def show_trial(trial: Document, page: Page) -> None:
         page.line("every verdict, oldest first", "bold")
         for past in trial["verdicts"]:
             page.line(f"  {past['grader']}, {_verdict(past)}")
-    for title, call in [("attempts", trial), *(("judge call", call) for call in trial["judge_calls"])]:
+    steps = [
+        (f"step {s['step']}: {s['state'].replace('_', ' ')}", s | {"reply": s["output"]})
+        for s in trial.get("steps", ())
+    ]
+    for title, call in [
+        ("attempts", trial),
+        *steps,
+        *(("judge call", call) for call in trial["judge_calls"]),
+    ]:
         page.line(title if call["attempts"] else "not started", "bold")
         for attempt in call["attempts"]:
             codes = dict.fromkeys(
@@ -92,8 +123,14 @@ def show_trial(trial: Document, page: Page) -> None:
             page.line(
                 f"  {attempt['ordinal']}. {attempt['started']} {', '.join(codes) or 'open'}; cost {dollars(attempt['cost_usd'])}"
             )
+            for stream in filter(attempt.get, ("stdout", "stderr")):
+                page.line(f"     {stream}:\n{attempt[stream]}".rstrip().replace("\n", "\n       "))
         if call.get("reply") is not None:
             page.line("  reply: " + as_text(call["reply"]).replace("\n", "\n    "))
+    for found in trial.get("findings", ()):
+        page.line(
+            f"{found['by']} resolved step {found['step']} as {found['finding'].replace('_', ' ')}: {found['reason']}"
+        )
     usage = trial["usage"]
     facts = [
         trial["model"] and f"model {trial['model']}",
@@ -158,6 +195,9 @@ def unfinished_lines(plan: Document) -> Iterator[str]:
     for trial in plan["trials"][:LISTED]:
         status = trial["status"].replace("_", " ")
         yield f"  {trial['trial'][:12]}  {trial['target']}  {trial['sample']}  {status}: {trial['action']}"
+        yield from (
+            f"    {n}. {step['step']}: {step['action']}" for n, step in enumerate(trial.get("steps", ()), 1)
+        )
     if len(plan["trials"]) > LISTED:
         yield "  ... `recover --dry-run --json` lists them all."
     for (status, action), number in Counter((t["status"], t["action"]) for t in plan["trials"]).items():

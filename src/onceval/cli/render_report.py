@@ -71,6 +71,7 @@ def show_report(report: Document, page: Page) -> None:
     for target in targets:
         if notes := [
             *_holes(target),
+            *_steps(target),
             *_graders(target),
             *_repeats(target, report["repeats"]),
             *_spend(target),
@@ -136,6 +137,17 @@ def _holes(target: Document) -> Iterator[str]:
         first = "" if result == "pending" else f", first in trial {example['trial'][:12]}"
         detail = f": {example['detail'][:300]}" if example["detail"] else ""
         yield f"{kind['count']:,} {result.replace('_', ' ')}{code}{meaning}{first}{detail}"
+
+
+def _steps(target: Document) -> Iterator[str]:
+    for step in target["steps"]:
+        states = (
+            f"{number:,} {state.replace('_', ' ')}" for state, number in step.items() if state != "step"
+        )
+        yield f"step {step['step']}: {', '.join(states)}"
+    for found in target["findings"]:
+        said = f"{found['finding'].replace('_', ' ')}: {found['reason']}"
+        yield f"{found['by'] or 'an operator'} resolved step {found['step']} of trial {found['trial'][:12]} as {said}"
 
 
 def _graders(target: Document) -> Iterator[str]:

@@ -23,6 +23,9 @@ concurrency_option = click.option(
     metavar="N",
     help="Calls in flight at once.  [default: 16]",
 )
+authorize_option = click.option(
+    "--authorize", metavar="ID", help="Allow the production steps of the experiment with this id."
+)
 detach_option = click.option(
     "--detach", is_flag=True, help="Return once the work has begun, and leave it running."
 )
@@ -104,6 +107,7 @@ def launch(
 @click.option(
     "-y", "--yes", is_flag=True, help="Change a target, though that abandons an unfinished experiment."
 )
+@authorize_option
 @detach_option
 @ledger_option
 @json_option
@@ -154,6 +158,7 @@ def plan(subject: str | None, ledger: str | None, fresh: bool, as_json: bool, **
 @subject_argument
 @click.option("-y", "--yes", is_flag=True, help="Pay again for trials that may have been billed.")
 @concurrency_option
+@authorize_option
 @detach_option
 @ledger_option
 @json_option

@@ -89,7 +89,7 @@ def find(text: str | None, ledger: str | None) -> Subject:
     if os.path.isdir(path):
         path = next((path / name for name in DEFAULTS if (path / name).is_file()), path / DEFAULTS[0])
     if os.path.exists(path):
-        return Subject(path, Home(path.parent.resolve(), ledger), ledger)
+        return Subject(path, Home(path.parent.resolve(), ledger, path.name), ledger)
     if text and re.fullmatch("[0-9a-fA-F]{3,32}", text):
         return _by_id(text, ledger)
     near = suggest(path.name, [file.name for file in path.parent.glob("*.*")]) if text else ""

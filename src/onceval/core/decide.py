@@ -66,3 +66,12 @@ def remedy(call: Call, finding: Finding, policy: Policy, repay_covers: bool) -> 
     if call.spent >= policy.max_attempts:
         return Remedy.DOUBT
     return Remedy.RETRY if policy.retry_safe else Remedy.REPAY if repay_covers else Remedy.DOUBT
+
+
+def why_manual(call: Call, finding: Finding, policy: Policy) -> str:
+    if finding is Finding.AMBIGUOUS:
+        failure = call.attempts[-1].failure
+        cause = f" ({': '.join(filter(None, (failure.code, failure.detail)))})" if failure else ""
+        return f"is ambiguous{cause}: it may or may not have had its effect"
+    why = f"its {policy.max_recoveries} recoveries are spent" if policy.retry_safe else "it is not retry_safe"
+    return f"is {finding.replace('_', ' ')}, but {why}"

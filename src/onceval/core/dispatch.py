@@ -1,11 +1,11 @@
 """What the dispatch protocol needs from anything that can cost money or have an effect."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
 from msgspec.structs import astuple
-from collections.abc import Iterable
 
 if TYPE_CHECKING:
     from onceval.core.line import Line

@@ -7,10 +7,9 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from onceval.core.dispatch import Bundle
+from onceval.core.dispatch import Bundle, Finding
 from onceval.core.identity import digest
 from onceval.core.records import (
-    JUDGE,
     TARGET,
     Failure,
     Intent,
@@ -34,7 +33,11 @@ class Attempt(Struct):
     intent: Intent
     outcome: Outcome | None = None
     failure: Failure | None = None
-    recoveries: int = 0
+    findings: tuple[Finding, ...] = ()  # on which it was reopened, each time
+
+    @property
+    def recoveries(self) -> int:
+        return len(self.findings)
 
 
 class Charge(NamedTuple):
@@ -89,16 +92,13 @@ class History:
             self._add_score(record)
         else:
             if record.slot != TARGET:
-                judging = record.slot.startswith(JUDGE)
-                _require(
-                    self.target.bundle if judging else self.target.attempts, "a call came before its time"
-                )
+                _require(self.target.attempts, "a call came before the target's")
             _add_to_call(self.call(record.slot), record)
         self.head = digest(self.head + body)
         self.length += 1
 
     def _add_score(self, score: Score) -> None:
-        terminal = self.target.terminal
+        terminal = self.calls.get(score.slot, Call()).terminal
         if terminal is None or terminal.ending != "answered":
             raise Breach("a score has no canonical attempt")
         earlier = self.scores.setdefault(score.key, [])
@@ -142,7 +142,7 @@ def _add_to_call(call: Call, record: Intent | Outcome | Failure | Recovery | Ter
         attempt.failure = record
     elif isinstance(record, Recovery):
         _require(record.number == attempt.recoveries + 1, "recoveries are misnumbered")
-        call.attempts[-1] = Attempt(attempt.intent, recoveries=record.number)
+        call.attempts[-1] = Attempt(attempt.intent, findings=(*attempt.findings, record.finding))
     elif record.ending == "answered":
         _require(attempt.outcome and not attempt.failure, "an answer has no outcome")
         call.terminal, call.bundle = record, _decode_bundle(record.evidence)

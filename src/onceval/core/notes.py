@@ -39,6 +39,7 @@ class Index(Struct):
     selection: Selection
     counts: dict[str, int] | None = None
     seal: str | None = None
+    ledger_path: str = ""  # from the eval's folder; only a hint, to tell a lost ledger from the wrong one
 
 
 class _OfExperiment(Struct):
@@ -64,6 +65,7 @@ class Setting(_OfExperiment, tag="setting"):
 
 class Start(_OfExperiment, tag="start"):
     command: str
+    authorized: bool = False  # for production, by this experiment's id
 
 
 class Stop(_OfExperiment, tag="stop"):

@@ -28,12 +28,13 @@ class Column(Struct):
     role: str = ""
 
 
-class Check(Struct, array_like=True):
+class Check(Struct, array_like=True, omit_defaults=True):
     """One grader applied to one sample."""
 
     column: int
     key: bytes
     required: bool
+    slot: str = ""  # a workflow's step, if it grades that and not the whole
 
 
 class Case(Struct, array_like=True):

@@ -84,7 +84,7 @@ class Trace(_OfAttempt, tag=7):
     data: bytes
 
 
-class Score(Struct, array_like=True, tag=6):
+class Score(Struct, array_like=True, omit_defaults=True, tag=6):
     key: bytes  # the grader's fingerprint and the sample fields that it graded
     generation: int
     status: Status
@@ -92,6 +92,7 @@ class Score(Struct, array_like=True, tag=6):
     reason: str
     receipt: bytes
     grader: str  # its name at the time
+    slot: str = TARGET  # whose bundle it grades
 
 
 Record = Intent | Outcome | Failure | Recovery | Terminal | Trace | Score

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from onceval.core.history import Call, History
 from onceval.core.plan import Check
 from onceval.core.records import ENGINE_DIED, JUDGE, Status
+from onceval.core.steps import NEEDS_RESOLVE, resolutions, state, steps
 
 Result = Literal["passed", "failed", "ungraded", "in_doubt", "blocked", "invalid", "pending"]
 RESULTS: tuple[Result, ...] = get_args(Result)
@@ -39,7 +40,7 @@ class Mark(Struct, array_like=True):
     value: float | None
 
 
-class Row(Struct, array_like=True):
+class Row(Struct, array_like=True, omit_defaults=True):
     """All that reports need of a trial. It is derived, and names the records that it came from."""
 
     result: Result
@@ -51,6 +52,8 @@ class Row(Struct, array_like=True):
     ms: float | None = None
     length: int = 0
     head: bytes = b""
+    steps: list[tuple[str, str]] = []  # of a workflow: each that was reached, with its state
+    resolved: bool = False  # an operator has spoken of one
 
 
 def costs(history: History) -> tuple[Cost, Cost | None]:
@@ -77,7 +80,24 @@ def assess(history: History, checks: list[Check], live: bool = False) -> Row:
     elif not live and call.attempts and (doubt := _doubt(history)):
         failure = doubt.attempts[-1].failure
         row.result, row.code = "in_doubt", failure.code if failure else ENGINE_DIED
+    if len(history.calls) > 1 and not history.damage:
+        _add_steps(row, history, checks, live)
     return row
+
+
+def _add_steps(row: Row, history: History, checks: list[Check], live: bool) -> None:
+    for id, call in steps(history):
+        # A step that is closed or has failed, and is still in doubt, is one that no policy could recover.
+        stuck = call.in_doubt and bool(call.attempts[-1].failure)
+        row.steps.append((id, "pending" if live and call.in_doubt and not stuck else state(call)))
+        if stuck and not history.target.terminal:
+            row.result, row.code = "in_doubt", NEEDS_RESOLVE
+    row.resolved = bool(row.steps and resolutions(history))
+    if row.steps and not row.marks:  # the steps that ended have their verdicts, whatever became of the rest
+        scored = ((check, history.scores.get(check.key)) for check in checks)
+        row.marks = [
+            Mark(check.column, scores[-1].status, scores[-1].value) for check, scores in scored if scores
+        ]
 
 
 def _doubt(history: History) -> Call | None:

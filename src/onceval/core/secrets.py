@@ -2,9 +2,15 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import reduce
 from typing import Any
 from urllib.parse import quote
+
+import msgspec
+
+from onceval.core.dispatch import Raw
 
 MASK = "[secret]"
 _NAME = re.compile(
@@ -27,10 +33,13 @@ def names_a_secret(name: str) -> bool:
 class Secrets:
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
         self.spellings: list[bytes] = []
+        self.patterns: list[Callable[[str], str]] = []  # each masks what a `redact` pattern matches
         self.learn(environment or {})
 
     def learn(self, named: Mapping[str, str]) -> None:
         for name, value in named.items():
+            if password := re.match(r"[\w+]+://[^/@:]*:([^/@]+)@", value):
+                self.add(password[1])
             keylike = names_a_secret(name) and len(value) >= 16 and re.search(r"\d", value)
             if surely_secret(name) or (keylike and not value.startswith(("/", "~/", "./", "http"))):
                 self.add(value)
@@ -46,15 +55,33 @@ class Secrets:
         self.spellings = sorted(known, key=lambda form: (-len(form), form))
 
     def scrub(self, data: bytes) -> bytes:
+        data = self._known(data)
+        return self._matched(data) if self.patterns else data
+
+    def mask(self, raw: Raw) -> Raw:
+        raw.body, raw.meta = self.scrub(raw.body), raw.meta and self.clean(raw.meta)
+        return raw
+
+    def _known(self, data: bytes) -> bytes:
         for spelling in self.spellings:
             if spelling in data:
                 data = data.replace(spelling, MASK.encode())
         return data
 
+    def _matched(self, data: bytes) -> bytes:
+        """JSON is masked text by text, so that a greedy pattern cannot eat its syntax."""
+        with suppress(ValueError, RecursionError):
+            if isinstance(value := msgspec.json.decode(data), dict | list):
+                return data if (cleaned := self.clean(value)) == value else msgspec.json.encode(cleaned)
+        return self._text(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
+    def _text(self, text: str) -> str:
+        return reduce(lambda text, mask: mask(text), self.patterns, text)
+
     def clean(self, value: Any) -> Any:
         """A copy of a text or a JSON value with every secret masked."""
         if isinstance(value, str):
-            return self.scrub(value.encode(errors="backslashreplace")).decode()
+            return self._text(self._known(value.encode(errors="backslashreplace")).decode())
         if isinstance(value, dict):
             return {self.clean(key): self.clean(item) for key, item in value.items()}
         if isinstance(value, list | tuple):

@@ -85,8 +85,7 @@ class Act:
         await self.dispatcher.journal.synced()
 
     async def call_within(self, slot: str, sender: Sender, request: Any, send: bool = True) -> Call:
-        inner = self.dispatcher.inner
-        assert inner
+        inner = self.dispatcher.inner or self.dispatcher  # a step's own calls go the way that the step does
         try:
             await inner.settle(Act(inner, self.history, slot, sender, request, may_send=send))
         except Held:

@@ -1,6 +1,7 @@
 """Puts into words how a design differs from the one that was run before it."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 from onceval.core.plan import Arm, Design
@@ -15,6 +16,19 @@ def dropped_arms(before: Design, after: Design) -> list[int]:
     """The arms that gave way to new ones."""
     old, new = [_same(arm) for arm in before.arms], {_same(arm) for arm in after.arms}
     return [index for index, arm in enumerate(old) if arm not in new] if new - set(old) else []
+
+
+def gained_by_grader_edit(before: Design, after: Design) -> list[str]:
+    """Files that an edit of the graders has made a command's sources, when nothing else of it changed."""
+    for old, new in product(before.arms, after.arms) if before.columns != after.columns else ():
+        had, has = old.identity.get("files", {}), new.identity.get("files", {})
+        if (
+            "argv" in new.identity
+            and had.items() < has.items()
+            and old.identity | {"files": has} == new.identity
+        ):
+            return sorted(has.keys() - had.keys())
+    return []
 
 
 def changes(previous: Experiment, design: Design, labels: list[str]) -> list[str]:

@@ -121,7 +121,7 @@ class Dispatcher:
         if not act.may_send:
             raise Held
         # All waiting comes first, since an intent is written only when the send follows at once.
-        ticket = await self.pacing.enter(act.sender, act)
+        ticket = await self.pacing.enter(act.sender, (act.history.id, act.slot))
         place = [ticket]
         try:
             if act.before_send:
@@ -224,7 +224,7 @@ class Dispatcher:
         assert failure
         evidence = doubt_document(act.id) if ending == "in_doubt" else b""
         self._append(act, Terminal(act.slot, failure.attempt, ending, failure.code, evidence))
-        self.pacing.forget(act.sender, act)
+        self.pacing.forget(act.sender, (act.history.id, act.slot))
 
     async def _reconcile(self, act: Act, fault: Fault | None, policy: Policy) -> Reading:
         attempt = act.call.attempts[-1]
@@ -290,17 +290,15 @@ class Dispatcher:
         )
         self._keep(act, raw, None)
 
-    def void(self, act: Act) -> None:
-        """Sets a held outcome aside as the whole run's fault, which leaves the trial pending."""
+    def void(self, act: Act) -> bool:
+        """Sets a held outcome aside as the whole run's fault, which leaves the trial pending. Not if it has a cost."""
         reading = self._read(act)
         assert reading
+        if usd := self._own_cost(act, reading):
+            return False
         detail = self.secrets.clean(reading.detail)
-        self._append(
-            act,
-            Failure(
-                act.slot, len(act.call.attempts), ALIKE, detail, False, False, self._own_cost(act, reading)
-            ),
-        )
+        self._append(act, Failure(act.slot, len(act.call.attempts), ALIKE, detail, False, False, usd))
+        return True
 
     @staticmethod
     def _maybe_lost(act: Act) -> bool:
@@ -310,7 +308,9 @@ class Dispatcher:
         )
 
     def _presume(self, act: Act) -> None:
-        at, reserve = max(time.time(), act.lost_at or 0), act.sender.worst_case(act.request)
+        at = max(time.time(), act.lost_at or 0)
+        # Nothing bounds what the lost calls within an attempt cost.
+        reserve = None if act.sender.relays else act.sender.worst_case(act.request)
         self._append(act, Intent(act.slot, len(act.call.attempts) + 1, at, reserve, presumed=True))
 
     async def _pause(self, seconds: float) -> None:

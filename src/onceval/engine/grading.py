@@ -29,11 +29,13 @@ class Grading:
     async def grade(
         self, history: History, slot: Slot, label: str, lost_at: Callable[[str], float | None]
     ) -> None:
-        terminal, bundle, case = history.target.terminal, history.target.bundle, slot.case
-        if terminal is None or bundle is None or bundle.crashed:
-            return
+        case = slot.case
         desk, done = _Desk(self, history, case.id, label, slot.repeat, lost_at), set()
         for check, (_, named, sample) in zip(case.checks, self.graders.of(case.sample), strict=True):
+            call = history.calls.get(check.slot) or Call()
+            terminal, bundle = call.terminal, call.bundle
+            if terminal is None or bundle is None or bundle.crashed:
+                continue
             if check.key in done or (check.key in history.scores and not self.again):
                 continue
             done.add(check.key)
@@ -42,7 +44,7 @@ class Grading:
             reason = reason and self.dispatcher.secrets.clean(reason)
             generation = len(history.scores.get(check.key, ())) + 1
             signed = receipt(terminal.evidence, check.key, generation, status, value, reason)
-            score = Score(check.key, generation, status, value, reason, signed, named.name)
+            score = Score(check.key, generation, status, value, reason, signed, named.name, check.slot)
             self.dispatcher.journal.batch.append(history, score)
 
 

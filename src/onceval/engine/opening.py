@@ -1,9 +1,13 @@
 """Tells a broken set-up from a bad target: the first ten samples all crashing alike is the run's fault.
 
 Until a target has done anything else, its crashes are stored but held, so that none is yet a result.
+After such a stop, one trial goes ahead alone, so that a run which mends nothing costs one call.
 """
 
+import asyncio
 import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Generic, TypeVar
 
 from onceval.core.dispatch import Blame, Bundle, Fault
@@ -32,13 +36,23 @@ def signature(reading: Bundle | Fault) -> str | None:
 
 
 class Opening(Generic[T]):
-    def __init__(self, label: str, endpoint: Endpoint, over: bool) -> None:
+    def __init__(self, label: str, endpoint: Endpoint, over: bool, wary: bool) -> None:
         self.label = label
         self.over = over
         self.held: list[T] = []
         self._endpoint = endpoint
+        self._wary, self._turn = wary, asyncio.Lock()
         self._samples: set[str] = set()
         self._first: tuple[str, str] | None = None
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        if self._wary and not self.over:
+            async with self._turn:
+                if not self.over:
+                    yield
+                    return
+        yield
 
     def holds(self, reading: Bundle | Fault) -> bool:
         if self.over or (isinstance(reading, Fault) and reading.blame is not Blame.REJECTED):
@@ -58,7 +72,7 @@ class Opening(Generic[T]):
 
     @property
     def suspect(self) -> bool:
-        return not self.over and len(self._samples) >= SAMPLES
+        return not self.over and len(self._samples) >= (1 if self._wary else SAMPLES)
 
     def end(self) -> None:
         self._endpoint.held -= self.suspect
@@ -68,8 +82,9 @@ class Opening(Generic[T]):
         """Crashes come back sooner than answers do, so it waits for all that is in flight."""
         if not (self.suspect and self._first) or self._endpoint.unread:
             return None
+        what = "still fails" if self._wary else f"failed alike in its first {len(self.held)} trials"
         return Halt(
             "crashing_alike",
-            f"The first {len(self.held)} trials of {self.label} all failed alike, so none is counted:\n"
-            f"{self._first[1]}\nThe next run tries the other samples first, and then these again.",
+            f"{self.label} {what}, so its set-up is suspect:\n{self._first[1]}\n"
+            "The next run tries one trial. If that works, or with --yes, those that were set aside are called again.",
         )

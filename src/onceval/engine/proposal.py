@@ -30,6 +30,7 @@ class Request(Struct):
     experiment: str | None = None  # the one that the user named
     concurrency: int | None = None
     yes: bool = False
+    authorize: str | None = None
     by: str | None = None  # a column to split the report by
 
 
@@ -57,24 +58,21 @@ class Proposal:
         self.existing = ledger.experiments.get(self.id)
 
     def _survey(self) -> Survey:
-        def survey(origin: Origin) -> Survey:
-            return Survey(self.eval, self.draft, self.ledger, self.losses, origin)
-
-        if self.regraded:
-            return Survey(
-                self.eval, self.draft, self.ledger, self.losses, "regrade", self.regraded.plan.draws
-            )
-        if self.request.command == "redo":
-            return survey("redo")
-        plain = survey("run")
-        found = self.ledger.experiments.get(plain.experiment)
-        resumes = found and found.plan.origin == "fresh" and not found.seals
-        return survey("fresh") if self.request.command == "fresh" and not resumes else plain
+        command, regraded = self.request.command, self.regraded
+        origin: Origin = "run" if command == "recover" else command
+        return Survey(
+            self.eval, self.draft, self.ledger, self.losses, origin, regraded.plan.draws if regraded else None
+        )
 
     @property
     def finished(self) -> bool:
         """Then there is nothing to do, and not a byte changes."""
         return bool(self.existing and self.existing.seal and not self.unobserved)
+
+    @property
+    def production(self) -> bool:
+        arms = zip(self.eval.arms, self.survey.arms, strict=False)
+        return any(named.target.production and arm.to_run for (named, _), arm in arms)
 
     def preview(self) -> dict[str, Any]:
         survey, previous = self.survey, self.previous
@@ -103,9 +101,15 @@ class Proposal:
                 for name in ("reused", "holes", "to_run", "redrawn")
             },
             "estimated_usd": None if None in estimates else sum(filter(None, estimates)),
+            "judges": bool(self.regraded or not self.finished)
+            and any(n.grader.senders for n in self.eval.graders.listed),
             "reused_from": [moment(at) for at in survey.reused_between],
             "previous": previous.id if previous and previous.id != self.id else None,
             "changes": changes(previous, self.design, self.labels) if previous else [],
             "ledger_lost": bool(self.unobserved),
             "targets": targets,
+            "production": self.production,
+            "workflows": {
+                named.label: steps for named in self.eval.targets if (steps := named.target.outline())
+            },
         }

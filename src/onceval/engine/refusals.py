@@ -1,16 +1,20 @@
 """The reasons not to go ahead with a proposal. All are found before anything is sent or written."""
 
-from onceval.analysis.evidence import Evidence
+from onceval.analysis.evidence import Evidence, require_right_ledger
 from onceval.analysis.groups import require_column
 from onceval.core.errors import Damage, Mistake, Mistakes
-from onceval.engine.changes import changes, dropped_arms
+from onceval.core.plan import Arm
+from onceval.core.records import ALIKE
+from onceval.engine.changes import changes, dropped_arms, gained_by_grader_edit
 from onceval.engine.proposal import Proposal
+from onceval.ledger.reader import Experiment
 from onceval.ledger.sqlite import SALVAGE
 
 
 def check(proposal: Proposal) -> None:
     """Raises if going ahead would break a promise, or needs the user's word."""
     request, ledger = proposal.request, proposal.ledger
+    require_right_ledger(proposal.home, proposal.unobserved)
     ledger.require_readable()
     # A new plan looks its trials up by this index, and would buy again any that it did not find.
     if not proposal.existing and (faults := ledger.db.faults("trials")):
@@ -24,6 +28,16 @@ def check(proposal: Proposal) -> None:
     _caps_enforceable(proposal)
     if not request.yes:
         _nothing_paid_again(proposal)
+
+
+def check_authorized(proposal: Proposal) -> None:
+    """The id is a hash of the plan, so an authorisation is worth nothing once anything has changed."""
+    given = (proposal.request.authorize or "").lower()
+    if proposal.production and not (len(given) >= 12 and proposal.id.startswith(given)):
+        raise Mistake(
+            f"This experiment has production steps{', and that authorisation is not for it' * bool(given)}. "
+            f"Review `onceval plan`, and then add: --authorize {proposal.id[:12]}"
+        )
 
 
 def _same_as_named(proposal: Proposal) -> None:
@@ -71,13 +85,28 @@ def _nothing_paid_again(proposal: Proposal) -> None:
             f"{billed:,} of these trials may have been billed already. Add --yes to pay for them again."
         )
     previous = proposal.previous
-    if previous and not previous.seal and (arms := dropped_arms(previous.design, proposal.design)):
-        rows = Evidence(proposal.home, proposal.ledger, previous).rows(audit=False)
-        # Crashes that were set aside are no loss: mending the target is what their stop asked for.
-        set_aside = getattr(previous.latest, "reason", "") == "crashing_alike"
-        costly = (row for _, arm, row in rows if arm in arms and (row.cost.usd or row.cost.unavailable))
-        if abandoned := sum(row.result != "pending" or not set_aside for row in costly):
+    if previous and (dropped := dropped_arms(previous.design, proposal.design)):
+        gone = [previous.design.arms[arm] for arm in dropped]
+        for experiment in proposal.ledger.of(proposal.design.name):
+            if not experiment.seal and (abandoned := _abandoned(proposal, experiment, gone)):
+                raise Mistake(
+                    f"Experiment {experiment.id[:12]} is unfinished, and this change abandons {abandoned:,} of its "
+                    "trials that may have been paid for. Undo the change to resume it, or add --yes to go on."
+                )
+        if files := gained_by_grader_edit(previous.design, proposal.design):
             raise Mistake(
-                f"Experiment {previous.id[:12]} is unfinished, and this change abandons {abandoned:,} of its "
-                "trials that may have been paid for. Undo the change to resume it, or add --yes to go on."
+                f"{', '.join(files)} now counts as a source of a target, which would run again. If the target "
+                "does not use it, move it away or list the target's `sources`. Otherwise add --yes."
             )
+
+
+def _abandoned(proposal: Proposal, experiment: Experiment, gone: list[Arm]) -> int:
+    arms = [index for index, arm in enumerate(experiment.design.arms) if arm in gone]
+    # Crashes that were set aside are no loss: mending the target is what their stop asked for.
+    set_aside = getattr(experiment.latest, "reason", "") == ALIKE
+    paid, open_ = 0, experiment is proposal.previous
+    for _, arm, row in Evidence(proposal.home, proposal.ledger, experiment).rows(audit=False) if arms else ():
+        open_ |= row.result == "pending"  # else a later experiment has done the rest
+        costly = row.cost.usd or row.cost.unavailable or row.steps
+        paid += arm in arms and bool(costly) and not (set_aside and row.result == "pending")
+    return paid * open_

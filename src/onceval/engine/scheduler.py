@@ -8,12 +8,13 @@ import asyncio
 import traceback
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from time import time
 
 from onceval.core.errors import Damage, Halt, OncevalError
 from onceval.core.history import History
+from onceval.core.line import Manual
 from onceval.core.notes import Read
 from onceval.core.plan import Trial
 from onceval.core.records import TARGET
@@ -24,6 +25,7 @@ from onceval.engine.dispatcher import Dispatcher
 from onceval.engine.grading import Grading
 from onceval.engine.losses import Losses
 from onceval.engine.opening import Opening
+from onceval.engine.survey import ArmSurvey
 from onceval.ledger.reader import Experiment, Ledger
 from onceval.ledger.sqlite import SALVAGE
 from onceval.spec.targets import NamedTarget
@@ -47,7 +49,8 @@ class Scheduler:
         targets: list[NamedTarget],
         grading: Grading,
         losses: Losses,
-        answered: list[int],
+        surveyed: list[ArmSurvey],
+        trusting: bool,
     ) -> None:
         """`targets` has one per arm, or none: then no target can be called, and only answers are graded."""
         self.counts: Counter[str] = Counter()
@@ -60,10 +63,17 @@ class Scheduler:
         self._workers: list[asyncio.Task[None]] = []
         self._labels = experiment.labels
         self._suspects: list[Job] = []
-        proven = {named.fingerprint for named, count in zip(targets, answered, strict=False) if count}
+        self._waiting: list[Job] = []  # for a resource that another trial may yet clear
+        self.manual: dict[bytes, str] = {}  # why each trial that waits for an operator does
+        arms = list(zip(targets, surveyed, strict=False))
+        proven = {named.fingerprint for named, arm in arms if arm.reused or (arm.set_aside and trusting)}
+        wary = {named.fingerprint for named, arm in arms if arm.set_aside}
         self._openings = {
             named.fingerprint: Opening[Job](
-                named.label, self._dispatcher.pacing.endpoint(named.target), named.fingerprint in proven
+                named.label,
+                self._dispatcher.pacing.endpoint(named.target),
+                named.fingerprint in proven,
+                named.fingerprint in wary,
             )
             for named in targets
         }
@@ -82,12 +92,13 @@ class Scheduler:
             lanes.setdefault(self._targets[arm].target.endpoint if self._targets else "", set()).add(arm)
         await self._work_through([self._jobs(arms) for arms in lanes.values()])
         await self._work_through([iter(self._suspects)], alone=True)
+        await self._work_through([iter(list(self._waiting))] * bool(self._waiting))
         for opening in self._openings.values():
-            if opening.verdict():
-                for job in opening.held:
-                    assert job.act
-                    self._dispatcher.void(job.act)
-            elif not self._control.cause or opening.over:
+            if halt := opening.verdict():
+                self._control.stop(halt)
+                # One that is known to have cost money is a result, since it may not be bought again.
+                opening.held = [job for job in opening.held if job.act and not self._dispatcher.void(job.act)]
+            if halt or opening.over or not self._control.cause:
                 opening.end()
                 await self._work_through([iter(opening.held)], even_if_stopping=True)
 
@@ -115,7 +126,8 @@ class Scheduler:
         self._workers = [
             asyncio.create_task(self._work(jobs, even_if_stopping)) for jobs in lanes for _ in range(width)
         ]
-        await asyncio.wait(self._workers)
+        if self._workers:
+            await asyncio.wait(self._workers)
 
     def _jobs(self, arms: set[int]) -> Iterator[Job | None]:
         """None marks a page's end, where a worker lets the others run."""
@@ -171,14 +183,14 @@ class Scheduler:
             raise Damage(f"Trial {history.id.hex()[:12]} is damaged: {history.damage}. {SALVAGE}")
         if self._targets and not history.target.bundle and not await self._observe(job):
             return
-        if not history.target.terminal:
-            return
         if job.row and history.target.bundle:
             # A crash from here on must leave the trial to be looked at again.
             self._journal.batch.settle(self._experiment.number, trial.slot, None)
         await self._grading.grade(
             history, trial.slot, self._labels[trial.slot.arm], lambda grader: self._lost_at(job, grader)
         )
+        if not history.target.terminal:  # a workflow's finished steps are graded all the same
+            return
         row = assess(history, trial.slot.case.checks)
         self._journal.batch.settle(self._experiment.number, trial.slot, row)
         if job.row:
@@ -203,10 +215,19 @@ class Scheduler:
             self._redone(job.trial) if target.relays and job.trial.draw else None,
         )
         try:
-            await self._dispatcher.settle(act)
-        except Held:
-            opening.keep(job, slot.case.id)
-            return False
+            async with nullcontext() if opening.over else opening.turn():
+                try:
+                    await self._dispatcher.settle(act)
+                except Held:
+                    opening.keep(job, slot.case.id)
+                    return False
+        except Manual as manual:
+            self.manual[job.history.id] = (
+                f"Trial {job.history.id.hex()[:12]} ({named.label}, sample {slot.case.id}): {manual}."
+            )
+            self._waiting += [job] * manual.waits
+        else:
+            self.manual.pop(job.history.id, None)
         return True
 
     def _redone(self, trial: Trial) -> History | None:
@@ -225,9 +246,9 @@ class Scheduler:
             return None
         at = self._losses.when(self._design, job.trial.slot, job.trial.draw, grader)
         if grader and at:
-            # An answer that was bought after the loss cannot have been judged before it.
-            intent = job.history.target.attempts[-1].intent
-            return at if intent.presumed or intent.at <= at else None
+            # A trial that was first answered after the loss cannot have been judged before it.
+            intents = [attempt.intent for attempt in job.history.target.attempts]
+            return at if any(intent.presumed for intent in intents) or intents[-1].at <= at else None
         return at
 
     def _check_sources(self, named: NamedTarget) -> None:

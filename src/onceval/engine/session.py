@@ -19,11 +19,11 @@ from onceval.engine.clock import AwakeLoop
 from onceval.engine.control import Control
 from onceval.engine.events import Emit, Notice, Preview, Progress
 from onceval.engine.proposal import Proposal, Request
-from onceval.engine.refusals import check
+from onceval.engine.refusals import check, check_authorized
 from onceval.engine.unfinished import unfinished
 from onceval.engine.work import Work, index_of
 from onceval.ledger.home import Home
-from onceval.ledger.lock import Lock, Owner
+from onceval.ledger.lock import Lock, Owner, machine_lock
 from onceval.ledger.reader import Ledger
 from onceval.ledger.writer import Batch, Writer
 from onceval.spec.evalfile import Eval, load
@@ -32,7 +32,7 @@ from onceval.spec.planner import Draft, draft
 
 def preview(request: Request, evaluation: Eval) -> dict[str, Any]:
     """What `run` would do. It takes no lock, and writes and sends nothing."""
-    drafted, home = draft(evaluation), Home(evaluation.project.folder, request.ledger)
+    drafted, home = draft(evaluation), Home(evaluation.project.folder, request.ledger, evaluation.path.name)
     with closing(Ledger(home.ledger)) as ledger:
         proposal = Proposal(msgspec.structs.replace(request, yes=True), evaluation, drafted, home, ledger)
         check(proposal)
@@ -63,7 +63,7 @@ class Session:
         self._request, self._eval, self._draft = request, evaluation, drafted
         self._control, self._emit = control, emit
         self._name = evaluation.settings.name
-        self._home = Home(evaluation.project.folder, request.ledger)
+        self._home = Home(evaluation.project.folder, request.ledger, evaluation.path.name)
         self._lock = self._home.lock(self._name)
         self._next_look = 0.0
 
@@ -101,7 +101,7 @@ class Session:
                 if seen is None:
                     self._emit(
                         Notice(
-                            f"{self._name} is being run by process {owner.pid} on {owner.host}. Following it."
+                            f"Process {owner.pid} on {owner.host} holds the lock ({owner.type}). Following it."
                         )
                     )
                 seen = owner
@@ -128,6 +128,10 @@ class Session:
         by = self._request.by
         self._emit(Preview(_preview(proposal)))
         check(proposal)
+        if command in ("run", "recover") and self._request.experiment not in (None, proposal.id):
+            self._emit(
+                Notice(f"Its trials have been drawn again since, so this is experiment {proposal.id[:12]}.")
+            )
         # A regrade reads, and so checks, every record as it goes.
         known = None if proposal.regraded else proposal.existing
         before = known and report(Evidence(home, ledger, known), by=by)
@@ -143,13 +147,19 @@ class Session:
                 report(Evidence(home, ledger, proposal.existing), audit=False, by=by) if renamed else before
             )
         senders = {} if proposal.finished and command == "recover" else self._senders(proposal)
+        check_authorized(proposal)
+        production = machine_lock("production", "")
         try:
+            if proposal.production:
+                await self._take(production)
+                production.stamp("production")
             await self._preflight(senders)
             self._record(proposal, writer)
             self._lock.stamp(command, proposal.id)
             with home.ballast(self._name) as ballast:
                 await Work(proposal, writer, self._lock, ballast, self._control, self._emit).run()
         finally:
+            production.release()
             for sender in {*self._senders(proposal), *(named.target for named in self._eval.targets)}:
                 await sender.close()
         return report(Evidence(home, ledger, ledger.experiments[proposal.id]), audit=False, by=by)
@@ -184,7 +194,8 @@ class Session:
         for index in proposal.unobserved:
             batch.note(Loss(index.experiment, now, index))
         known = proposal.existing and proposal.existing.setting
-        if known and (known.labels, known.file) != (setting.labels, setting.file):
+        moved = known and known.file != file and not (self._home.ledger.parent / known.file).is_file()
+        if known and (moved or known.labels != setting.labels):
             batch.note(setting)
         if batch:
             writer.commit(batch)

@@ -1,5 +1,6 @@
 """Holds a draft against the ledger: each trial's draw, what is reused, and what the rest may cost."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -9,7 +10,9 @@ from onceval.core.history import History
 from onceval.core.identity import trial_id
 from onceval.core.notes import Origin
 from onceval.core.plan import Draws, Slot, experiment_id, pack_draws, slots, unpack_draws
+from onceval.core.records import ALIKE
 from onceval.core.results import Cost, assess, costs
+from onceval.core.steps import steps
 from onceval.engine.losses import Losses
 from onceval.ledger.codec import ANSWERED
 from onceval.ledger.reader import Draw, Ledger
@@ -23,6 +26,7 @@ class ArmSurvey:
     holes: int = 0  # closed with no answer, and left so
     to_run: int = 0
     to_send: int = 0  # of those, the ones that need the target
+    set_aside: int = 0  # of those, the ones that crashed alike
     redrawn: int = 0
     billed: int = 0  # of the redrawn, those whose last draw may have been billed
     estimate: float | None = 0.0
@@ -48,6 +52,7 @@ class Survey:
         self._targets = [named for named, _ in evaluation.arms]
         self._answers: list[int] = []  # the lowest and highest seq of a reused answer
         self._capped = evaluation.budget.usd is not None or evaluation.budget.repay_usd > 0
+        self._fresh_since = _unfinished_fresh(ledger, self.design.name) if origin == "fresh" else 0
         self.draws: Draws = pack_draws(self._draws(draft, fixed))
         self.experiment = experiment_id(self.design, self.draws)
 
@@ -58,7 +63,7 @@ class Survey:
     def _draws(self, draft: Draft, fixed: Draws | None) -> Iterator[int]:
         lost = [unpack_draws(index.draws) for index in self._losses.draws_of(self.design)]
         kept = unpack_draws(fixed) if fixed else None
-        known = bool(self._ledger.of(self.design.name))
+        known = self._ledger.size() > 0
         for page in slots(self.design, draft.pages()):
             for slot, draws in zip(
                 page, self._ledger.draws(page) if known else [[]] * len(page), strict=True
@@ -74,10 +79,10 @@ class Survey:
         history = self._history(slot, top) if top and top.stage is not None and not answered else None
         lost = self._losses.top_draw(self.design, slot) if self._losses else None
         if self.origin == "fresh":
-            again = top is not None or lost is not None
+            again = top.number < self._fresh_since if top else lost is not None
         elif again := self.origin == "redo" and not answered:
             maybe_lost = lost is not None and draw <= lost
-            again = assess(history, []).result != "pending" if history else maybe_lost
+            again = _is_hole(history) if history else maybe_lost
             arm.billed += again and (history is None or _maybe_billed(history))
         if again:
             arm.redrawn += 1
@@ -93,6 +98,8 @@ class Survey:
             arm.holes += 1
         else:
             arm.to_run += 1
+            failure = history.target.attempts[-1].failure if history and history.target.attempts else None
+            arm.set_aside += bool(failure and failure.code == ALIKE and not again)
             if again or not (history and self._has_answer(slot, history)):
                 self._price(slot, arm)
         return draw
@@ -107,7 +114,7 @@ class Survey:
         may_repeat = self._targets and (
             self._targets[slot.arm].target.retry_safe or self._eval.budget.repay_usd
         )
-        return not may_repeat and assess(history, []).result == "in_doubt"
+        return not may_repeat and _is_hole(history)
 
     def _has_answer(self, slot: Slot, history: History) -> bool:
         last = history.target.attempts[-1]
@@ -131,6 +138,25 @@ class Survey:
             self.unbounded.add(named.where, why)
 
 
+def _unfinished_fresh(ledger: Ledger, name: str) -> float:
+    """The first trial of a `--fresh` since which nothing has finished. Repeating it draws those no further."""
+    since = math.inf
+    for experiment in ledger.of(name):
+        if experiment.seals:
+            since = math.inf
+        elif experiment.plan.origin == "fresh" and since == math.inf:
+            since = ledger.db.value("SELECT min(trial) FROM planned WHERE experiment = ?", experiment.number)
+    return since
+
+
+def _is_hole(history: History) -> bool:
+    """A workflow that is under way is not one: drawing it again would repeat its effects."""
+    return assess(history, []).result != "pending" and bool(
+        history.target.terminal or not any(steps(history))
+    )
+
+
 def _maybe_billed(history: History) -> bool:
-    invalid = history.damage or (history.target.terminal and history.target.terminal.ending == "invalid")
-    return bool(invalid) or any(charge.usd != 0 for charge in history.target.charges())
+    terminal, (cost, _) = history.target.terminal, costs(history)
+    invalid = history.damage or (terminal and terminal.ending == "invalid")
+    return bool(invalid or cost.usd or cost.unavailable or any(steps(history)))

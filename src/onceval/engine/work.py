@@ -14,8 +14,8 @@ from onceval.core.notes import Head, Index, Note, Seal, Start, Stop
 from onceval.core.options import seconds
 from onceval.core.plan import Slot, slots
 from onceval.core.records import TARGET
-from onceval.core.steps import NEEDS_RESOLVE
 from onceval.core.results import RESULTS
+from onceval.core.steps import NEEDS_RESOLVE
 from onceval.engine.act import Act
 from onceval.engine.budget import Purse
 from onceval.engine.control import Control
@@ -95,7 +95,8 @@ class Work:
             [named for named, _ in evaluation.arms],
             Grading(evaluation.graders, self._dispatcher, again=regrade, repay=regrade and request.yes),
             Losses(ledger, proposal.design.name),
-            [arm.reused for arm in proposal.survey.arms],
+            proposal.survey.arms,
+            trusting=request.yes,
         )
         self._pace: deque[tuple[float, int]] = deque(maxlen=300)
 
@@ -105,7 +106,9 @@ class Work:
             late = await self._late_answers() if command == "recover" else []
             if command == "recover" and self._proposal.finished and not late:
                 return
-            await self._note(Start(self._experiment.id, time.time(), command, bool(self._proposal.request.authorize)))
+            await self._note(
+                Start(self._experiment.id, time.time(), command, bool(self._proposal.request.authorize))
+            )
             for slot, act, raw in late:
                 self._dispatcher.accept(act, raw)
                 self._journal.batch.settle(self._experiment.number, slot, None)
@@ -164,7 +167,12 @@ class Work:
             return Seal(experiment.id, time.time(), ledger.seal(experiment, counts), counts)
         if not cause and (manual := list(self._scheduler.manual.values())):
             more = [f"... and {len(manual) - 20:,} more."] * (len(manual) > 20)
-            return Stop(experiment.id, time.time(), NEEDS_RESOLVE, self._dispatcher.secrets.clean("\n".join(manual[:20] + more)))
+            return Stop(
+                experiment.id,
+                time.time(),
+                NEEDS_RESOLVE,
+                self._dispatcher.secrets.clean("\n".join(manual[:20] + more)),
+            )
         message = self._dispatcher.secrets.clean(str(cause or "Some trials have no answer yet."))
         return Stop(
             experiment.id, time.time(), getattr(cause, "reason", "damage") if cause else "unanswered", message

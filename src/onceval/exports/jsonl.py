@@ -1,5 +1,6 @@
 """Every trial as JSON, streamed."""
 
+from collections.abc import Iterable
 from typing import IO
 
 import msgspec
@@ -24,6 +25,11 @@ def write_lines(evidence: Evidence, file: IO[bytes]) -> None:
 
 
 def write_array(evidence: Evidence, file: IO[bytes]) -> None:
-    for index, trial in enumerate(select(evidence)):
-        file.write((b",\n" if index else b"[") + json_line(trial))
+    write_items(select(evidence), file)
+
+
+def write_items(trials: Iterable[object], file: IO[bytes]) -> None:
+    file.write(b"[")
+    for index, trial in enumerate(trials):
+        file.write(b",\n" * bool(index) + json_line(trial))
     file.write(b"]\n")

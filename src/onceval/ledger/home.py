@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
@@ -19,9 +19,9 @@ BALLAST = 4 << 20
 
 
 class Home:
-    def __init__(self, project: Path, ledger: str | None = None) -> None:
-        """`project` is the eval file's folder. The indexes stay there wherever the ledger is."""
-        self.project = project
+    def __init__(self, project: Path, ledger: str | None = None, file: str = "") -> None:
+        """`project` is the folder of the eval file `file`. The indexes stay there wherever the ledger is."""
+        self.project, self.file = project, file
         self.folder = project / FOLDER
         if ledger and re.match(r"(?!sqlite:)\w+://", ledger):
             raise Mistake("--ledger takes the path of a SQLite file. No other kind of ledger is supported.")
@@ -53,18 +53,24 @@ class Home:
         return [index for index in map(read_index, self.index_files()) if name in (None, index.name)]
 
     def write_index(self, index: Index) -> None:
+        index.ledger_path = os.path.relpath(self.ledger, self.project)
         text = msgspec.json.format(msgspec.json.encode(index), indent=0) + b"\n"
         _replace(self.index_file(index.experiment), text)
 
+    def _pointers(self, name: str) -> list[Path]:
+        """The file's own, and then that of the last file with this name."""
+        return [self.folder / "current" / _file_name(key) for key in (f"{name} {self.file}", name)]
+
     def current(self, name: str) -> str | None:
         """The experiment that the eval was last run as. Going back to a finished one writes no record."""
-        with suppress(FileNotFoundError):
-            return (self.folder / "current" / _file_name(name)).read_text(errors="replace")
-        return None
+        return next(
+            (path.read_text(errors="replace") for path in self._pointers(name) if path.exists()), None
+        )
 
     def make_current(self, name: str, experiment: str) -> None:
-        if self.current(name) != experiment:
-            _replace(self.folder / "current" / _file_name(name), experiment.encode())
+        for path in self._pointers(name):
+            if not path.exists() or path.read_bytes() != experiment.encode():
+                _replace(path, experiment.encode())
 
     @contextmanager
     def ballast(self, name: str) -> Iterator[Path]:

@@ -4,10 +4,14 @@ import fcntl
 import os
 import socket
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Literal
 
 import msgspec
+
+from onceval.core.identity import identify
 
 Urgency = Literal["drain", "now"]
 
@@ -25,16 +29,17 @@ class Lock:
         self._request = path.with_suffix(".stop")
         self._fd: int | None = None
 
-    def acquire(self, shared: bool = False) -> bool:
+    def acquire(self, shared: bool = False, tries: int = 3) -> bool:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         fd = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
         # Someone who merely looks holds the lock for an instant, so one refusal is not final.
-        for _ in range(3):
+        for tried in range(tries):
+            if tried:
+                time.sleep(0.01)
             if _try(fd, fcntl.LOCK_SH if shared else fcntl.LOCK_EX):
                 self._fd = fd
                 self._request.unlink(missing_ok=True)
                 return True
-            time.sleep(0.01)
         os.close(fd)
         return False
 
@@ -49,6 +54,20 @@ class Lock:
             fcntl.flock(self._fd, fcntl.LOCK_UN)  # a target's forked child may still hold the descriptor
             os.close(self._fd)
             self._fd = None
+
+    @asynccontextmanager
+    async def held(self, kind: str, shared: bool = False) -> AsyncIterator[None]:
+        """Waits without blocking the loop."""
+        import asyncio  # not at the top, where it would slow down every command that only reads
+
+        while not self.acquire(shared, tries=1):
+            await asyncio.sleep(0.02)
+        try:
+            if not shared:
+                self.stamp(kind)
+            yield
+        finally:
+            self.release()
 
     def owner(self) -> Owner | None:
         try:
@@ -72,6 +91,12 @@ class Lock:
         if not self._request.exists():
             return None
         return "now" if "now" in self._request.read_text() else "drain"
+
+
+def machine_lock(kind: str, name: str) -> Lock:
+    """One that all of this user's evals share, whatever their folder."""
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+    return Lock(state / "onceval/locks" / f"{kind}-{identify(name).hex()}.lock")
 
 
 def _try(fd: int, mode: int) -> bool:

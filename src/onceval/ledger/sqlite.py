@@ -25,14 +25,16 @@ class Database:
     def __init__(self, path: Path, write: bool = False) -> None:
         """To a reader, a ledger that was never written is an empty one."""
         self.path = path
-        flags = apsw.SQLITE_OPEN_READWRITE
+        name, flags = str(path), apsw.SQLITE_OPEN_READWRITE
         if write:
             flags |= apsw.SQLITE_OPEN_CREATE
         elif os.path.exists(f"{path}-wal"):
             # A writable connection would fold a crashed run's log into the file when it closes.
             flags = apsw.SQLITE_OPEN_READONLY
+        elif not os.access(path.parent, os.W_OK):  # so no log can be made, and nobody is writing
+            name, flags = f"{path.as_uri()}?immutable=1", apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
         with self._explained():
-            self._db = apsw.Connection(str(path) if write or path.exists() else ":memory:", flags=flags)
+            self._db = apsw.Connection(name if write or path.exists() else ":memory:", flags=flags)
             self._db.set_busy_timeout(120_000)
             if write:
                 self._prepare()

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, field
 
-from onceval.core.errors import Mistake
+from onceval.core.errors import Mistake, suggest
 from onceval.core.gate import Gate
 from onceval.core.notes import Selection
 from onceval.core.options import Count, Dollars, Duration, Options, Project, seconds
@@ -50,6 +50,7 @@ class Settings(PromptOptions, kw_only=True):
     models: dict[str, str | dict[str, Any]] = field(default_factory=dict)
     targets: list[Any] = field(default_factory=list)
     graders: list[Any] = field(default_factory=list)
+    sandbox: str | dict[str, Any] | None = None
     repeats: Annotated[int, Meta(ge=1, le=10_000)] = 1
     concurrency: Annotated[int, Meta(ge=1, le=MAX_CONCURRENCY)] = 16
     max_infra_attempts: Annotated[int, Meta(ge=1, le=100)] = 5
@@ -109,6 +110,12 @@ def _name(given: object, path: Path) -> str:
 
 def load(path: Path, selection: Selection, with_targets: bool = True) -> Eval:
     reader, value = _open(path)
+    if "workflow" in str(value.get("targets")):
+        from onceval.spec.workflows import step_graders
+
+        listed = value.get("graders") or []
+        lifted = step_graders(value["targets"], path.parent, reader)
+        value = value | {"graders": [*(listed if isinstance(listed, list) else [listed]), *lifted]}
     value = resolve(
         value if with_targets else value | {"targets": []}, selection.models * with_targets, reader
     )
@@ -144,10 +151,27 @@ def load(path: Path, selection: Selection, with_targets: bool = True) -> Eval:
         frozenset(file.resolve() for file in own),
         prompts[0].template if prompts else None,
         partial(plain_rows, folder=folder),
+        _sandbox(settings.sandbox, reader),
     )
     targets = read_targets(settings.targets, reader, project)
     graders.build(project)
+    for named in graders.listed:
+        for target in targets if named.keys.step else ():
+            if named.keys.step not in (steps := [step["step"] for step in target.target.outline()]):
+                hint = suggest(named.keys.step, steps) if steps else "Put it in an eval of its own."
+                reader.mistakes.add(
+                    named.where,
+                    f"{named.name} grades the step {named.keys.step!r}, which {target.label} lacks. {hint}",
+                )
     return Eval(path, settings, selection, project, reader, dataset, prompts, targets, graders)
+
+
+def _sandbox(value: str | dict[str, Any] | None, reader: Reader) -> Options | None:
+    if value is None:
+        return None
+    from onceval.workspace.tasks import SandboxSettings  # which plain evals need not load
+
+    return reader.options(SandboxSettings, {"kind": value} if isinstance(value, str) else value, ("sandbox",))
 
 
 def _open(path: Path) -> tuple[Reader, dict[str, Any]]:

@@ -1,6 +1,6 @@
 """Builds the graders that an eval file lists, and those that a row brings in its `graders` column."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ class GraderKeys(Options, kw_only=True):
 
     name: str = ""
     required: bool = True
+    step: str = ""  # it grades this step of a workflow, and not the whole
     tag: str = ""  # it grades only the samples that have this tag
 
 
@@ -73,7 +74,9 @@ class Graders:
     def build(self, project: Project) -> None:
         self._project = project
         names = [
-            e.keys.name or getattr(e.options, "python", "").rpartition(":")[2] or e.kind.name
+            e.keys.name
+            or (e.keys.step and f"{e.keys.step}/")
+            + (getattr(e.options, "python", "").rpartition(":")[2] or e.kind.name)
             for e in self._entries
         ]
         for entry, name in zip(self._entries, distinct(names), strict=True):
@@ -87,9 +90,20 @@ class Graders:
                 self.listed.append(named)
                 self.columns.append(Column(name, named.fingerprint, named.grader.role))
 
+    def keep(self, wanted: Callable[[NamedGrader], bool]) -> None:
+        """Drops the other graders. Call it before any row is seen."""
+        self.columns = [
+            column for column, named in zip(self.columns, self.listed, strict=True) if wanted(named)
+        ]
+        self.listed = list(filter(wanted, self.listed))
+
     def _build(self, entry: Entry, name: str, where: str) -> NamedGrader:
         grader = entry.kind.maker(entry.options, self._project)
-        parts = {"options": msgspec.to_builtins(grader.identity), "version": grader.version}
+        parts = {
+            "options": msgspec.to_builtins(grader.identity),
+            "version": grader.version,
+            "step": entry.keys.step,
+        }
         return NamedGrader(
             grader, name, entry.keys, identify(entry.kind.identity(parts, self._project)).hex(), where
         )

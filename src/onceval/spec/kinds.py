@@ -20,8 +20,17 @@ class Kind(NamedTuple):
         """Without empty parts, so that a later release can add an option and keep old fingerprints."""
         parts = {"kind": self.name, "package": self.release, **parts}
         return dict(
-            project.secrets.clean({key: part for key, part in parts.items() if part not in (None, "", {})})
+            project.secrets.clean(
+                {key: _whole(part) for key, part in parts.items() if part not in (None, "", {})}
+            )
         )
+
+
+def _whole(value: Any) -> Any:
+    """`temperature: 0` and `0.0` are one setting."""
+    if isinstance(value, dict):
+        return {key: _whole(item) for key, item in value.items()}
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
 class Entry(NamedTuple):

@@ -1,6 +1,6 @@
 """Reads the dataset once, and makes the cases and the design of a plan."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from onceval.core.errors import Mistake, suggest
 from onceval.core.fields import fold, lookup
 from onceval.core.identity import canonical, digest, identify
 from onceval.core.plan import Arm, Case, Check, Design
+from onceval.core.steps import STEP
 from onceval.core.templates import Template
 from onceval.spec.evalfile import Eval
 from onceval.spec.samples import Samples, samples
@@ -65,7 +66,7 @@ class Planner:
         return sorted(name for name in sample if fold(name) not in self._for_graders) or sorted(sample)
 
     def case(self, where: str, sample: dict[str, Any]) -> Case:
-        prompts, keys, faults = [], [], {}
+        prompts, keys, faults, told = [], [], {}, set()
         for variant in self.eval.prompts:
             try:
                 prompts.append(variant.render(sample))
@@ -80,6 +81,7 @@ class Planner:
                 request = named.target.request(prompt, sample)
             except ValueError as error:
                 faults[f"{named.label} ({named.where}): {error}"] = True
+                told.add(str(error))
                 continue
             shown = canonical((self.eval.settings.name, named.fingerprint, sample.get("id"), request))
             key = digest(self.eval.project.secrets.scrub(shown))  # so that a new key is not a new trial
@@ -89,7 +91,7 @@ class Planner:
             keys.append(key)
         for fault in faults:
             self._complain(where, fault)
-        return Case(self.sample_id(where, sample), sample, prompts, keys, self.checks(where, sample))
+        return Case(self.sample_id(where, sample), sample, prompts, keys, self.checks(where, sample, told))
 
     def sample_id(self, where: str, sample: dict[str, Any]) -> str:
         if (given := sample.get("id")) is not None:
@@ -111,16 +113,20 @@ class Planner:
         count = self.scratch.count(made, where)[0]
         return made if count == 1 else f"{made}-{count}"
 
-    def checks(self, where: str, sample: dict[str, Any]) -> list[Check]:
+    def checks(self, where: str, sample: dict[str, Any], told: Container[str] = ()) -> list[Check]:
+        """`told` are the row's mistakes that a target has found already."""
         checks, required = [], False
         try:
             for column, named, seen in self.eval.graders.of(sample):
                 required = required or named.keys.required
                 try:
                     key = identify(named.fingerprint, named.grader.reference(seen))
-                    checks.append(Check(column, key, named.keys.required))
+                    checks.append(
+                        Check(column, key, named.keys.required, named.keys.step and STEP + named.keys.step)
+                    )
                 except ValueError as error:
-                    self._complain(where, f"{named.name} ({named.where or 'its own'}): {error}")
+                    if str(error) not in told:
+                        self._complain(where, f"{named.name} ({named.where or 'its own'}): {error}")
         except ValueError as error:
             self._complain(where, f"graders: {error}")
             required = True

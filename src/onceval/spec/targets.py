@@ -30,6 +30,20 @@ class NamedTarget(NamedTuple):
 def _build(
     kind: Kind, value: dict[str, Any], place: Place, reader: Reader, project: Project
 ) -> tuple[Entry, Target] | None:
+    if kind.name == "workflow":
+        from onceval.spec.workflows import read_workflow
+        from onceval.targets.relay import MODEL_KEYS
+
+        entry = read_entry(
+            kind,
+            {key: item for key, item in value.items() if key not in MODEL_KEYS},
+            TargetKeys,
+            place,
+            reader,
+        )
+        given = {key: item for key, item in value.items() if key in MODEL_KEYS}
+        target = entry and read_workflow(entry.options.workflow, given, reader, project)
+        return (entry, target) if entry and target else None
     if not ("model" in value and issubclass(kind.maker, Host)):
         entry = read_entry(kind, value, TargetKeys, place, reader)
         return entry and (entry, kind.maker(entry.options, project))
@@ -41,7 +55,9 @@ def _build(
     model = reader.options(
         RelayOptions, {key: value[key] for key in (*MODEL_KEYS, "retry_safe") if key in value}, place
     )
-    return (entry, Relayed(kind.maker(entry.options, project), model, project)) if entry and model else None
+    if not (entry and model):
+        return None
+    return entry, Relayed(kind.maker(entry.options, project._replace(relay=model.wire)), model, project)
 
 
 def read_targets(values: list[Any], reader: Reader, project: Project) -> list[NamedTarget]:

@@ -4,7 +4,9 @@
 KINDS = {
     "python": "onceval.targets.function:FunctionTarget",
     "command": "onceval.targets.command:CommandTarget",
+    "agent": "onceval.targets.agent:AgentTarget",
     "http": "onceval.targets.http:HttpTarget",
+    "workflow": "onceval.targets.workflow.target:WorkflowTarget",
     "recorded": "onceval.targets.recorded:RecordedTarget",
     "model": "onceval.targets.model:ModelTarget",
 }

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from onceval.core.dispatch import Sender
+from onceval.core.history import History
 from onceval.core.options import Dollars, Duration, Options, Price, Project, seconds
 from onceval.workspace.reads import Reads
 
@@ -15,6 +16,7 @@ class Target(Sender):
     Options: ClassVar[type[Options]]
     needs_prompt = True
     needs_version = False
+    production = False  # a run of it must be authorised, and has the machine to itself
     in_process = False  # a crash of one call can take down every other
 
     label: str
@@ -30,6 +32,10 @@ class Target(Sender):
 
     def estimate(self, request: Any) -> float | None:
         return self.worst_case(request)
+
+    def outline(self, history: History | None = None) -> list[dict[str, Any]]:
+        """Its steps, if it has any; with a trial's history, also what would be done about each."""
+        return []
 
     def changed(self) -> Path | None:
         """A source that was edited since the plan was made."""

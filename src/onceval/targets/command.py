@@ -42,7 +42,7 @@ class CommandTarget(Host):
         project.secrets.learn(self._env)
         files = command.sources() if options.sources is None else listed(options.sources, project.folder)
         self._sources = Sources(files)
-        self.label = self.endpoint = " ".join(command.identity)[:60]
+        self.label = self.endpoint = project.secrets.clean(" ".join(command.identity))[:60]
         self.identity = {
             "argv": command.identity,
             "env": {name: value for name, value in self._env.items() if not surely_secret(name)},
@@ -72,25 +72,27 @@ class CommandTarget(Host):
         return await process.run(self._command.argv, request.encode(), self._folder, env, timeout)
 
     def read(self, raw: Raw, at: float) -> Bundle | Fault:
-        stderr = raw.meta.get("stderr", "").strip()
-        last_words = stderr.rpartition("\n")[2][:300]
-        output = raw.body.decode(errors="replace").removesuffix("\n")
-        if raw.error == "spawn":
-            return Fault(Blame.UNPAID, "spawn_failed", stderr)
-        if raw.error:
-            limit = {
-                "timeout": f"{self.timeout:g} s",
-                "output_limit": f"{process.MAX_OUTPUT >> 20} MB of output",
-            }
-            return Bundle(
-                output, raw.error, True, f"ended after {limit[raw.error]}\n{stderr}".strip(), usd=self.usd
-            )
-        if raw.status == TEMPORARY_FAILURE:
-            return Fault(Blame.MAYBE_PAID, "temporary_failure", last_words)
-        if -raw.status in _FROM_OUTSIDE or raw.status - 128 in _FROM_OUTSIDE:  # a shell reports 128 + n
-            return Fault(Blame.MAYBE_PAID, "killed", f"by signal {abs(raw.status) % 128}")
-        if raw.status:
-            ending = f"exit status {raw.status}" if raw.status > 0 else f"signal {-raw.status}"
-            detail = f"{ending}: {last_words}".strip(": ") + ("" if stderr == last_words else f"\n{stderr}")
-            return Bundle(output, "nonzero_exit", True, detail, usd=self.usd)
-        return Bundle(output, usd=self.usd)
+        return read_exit(raw, self.timeout, self.usd)
+
+
+def read_exit(raw: Raw, timeout: float, usd: float | None) -> Bundle | Fault:
+    stderr = raw.meta.get("stderr", "").strip()
+    last_words = stderr.rpartition("\n")[2][:300]
+    output = raw.body.decode(errors="replace").removesuffix("\n")
+    if raw.error == "spawn":
+        return Fault(Blame.UNPAID, "spawn_failed", stderr)
+    if raw.error:
+        limit = {
+            "timeout": f"{timeout:g} s",
+            "output_limit": f"{process.MAX_OUTPUT >> 20} MB of output",
+        }
+        return Bundle(output, raw.error, True, f"ended after {limit[raw.error]}\n{stderr}".strip(), usd=usd)
+    if raw.status == TEMPORARY_FAILURE:
+        return Fault(Blame.MAYBE_PAID, "temporary_failure", last_words)
+    if -raw.status in _FROM_OUTSIDE or raw.status - 128 in _FROM_OUTSIDE:  # a shell reports 128 + n
+        return Fault(Blame.MAYBE_PAID, "killed", f"by signal {abs(raw.status) % 128}")
+    if raw.status:
+        ending = f"exit status {raw.status}" if raw.status > 0 else f"signal {-raw.status}"
+        detail = f"{ending}: {last_words}".strip(": ") + ("" if stderr == last_words else f"\n{stderr}")
+        return Bundle(output, "nonzero_exit", True, detail, usd=usd)
+    return Bundle(output, usd=usd)

@@ -27,7 +27,7 @@ _TESTS = re.compile(
     re.VERBOSE,
 )
 _RUNNERS = "pytest _pytest py pluggy iniconfig packaging pygments exceptiongroup tomli typing_extensions"
-_PLUGINS = "anyio attr attrs colorama coverage execnet hypothesis mock nose nose2 typeguard xdist __init__"
+_PLUGINS = "anyio attr attrs colorama coverage execnet hypothesis mock nose nose2 typeguard xdist"
 _IMPORTED = frozenset({*sys.stdlib_module_names, *_RUNNERS.split(), *_PLUGINS.split()})
 _SCRIPT = re.compile(r"(?i)test|check|verify|grade")
 # Files that say what a program does when it is told to test.
@@ -63,6 +63,7 @@ async def undo_tampering(
             or files.under(name, named)
             or any(map(_MACHINERY.fullmatch, name.split("/")))
             or (not tests.mount and _TESTS.fullmatch(name))
+            or (name == "__init__.py" and name not in base)  # pytest would import it
             or _shadows(name, searched, base)
         )
 
@@ -95,8 +96,6 @@ def _shadows(name: str, searched: set[str], base: Collection[str]) -> bool:
         importable = suffix in ("", "py") or suffix.endswith(("so", "pyd"))
         if folder in searched and importable and (module in _IMPORTED or module.startswith("pytest_")):
             stem = f"{folder}/{module}".lstrip("/")
-            if module == "__init__" and folder in ("src", "lib"):
-                continue
             # A folder with no `__init__` never hides an installed module.
             hides = path == name or name.startswith(f"{path}/__init__.")
             if hides and path not in base and f"{stem}.py" not in base and f"{stem}/__init__.py" not in base:

@@ -1,6 +1,7 @@
 """A coding agent: a command that works on a private copy of a case's files, and whose answer is a patch."""
 
 import asyncio
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ from msgspec import field
 
 from onceval.core.dispatch import Blame, Bundle, Fault, Raw
 from onceval.core.errors import Mistake
-from onceval.core.line import Line
+from onceval.core.line import Line, Parked
 from onceval.core.options import Duration, Project, seconds
 from onceval.core.secrets import surely_secret
 from onceval.targets.agent.bench import Bench, Unready
@@ -39,7 +40,7 @@ class AgentOptions(PricedOptions, kw_only=True):
     timeout: Duration | None = None  # type: ignore[assignment]  # else the case's own
 
     def __post_init__(self) -> None:
-        self.timeout, given = self.timeout if self.timeout is not None else TIMEOUT, self.timeout
+        given, self.timeout = self.timeout, TIMEOUT if self.timeout is None else self.timeout
         super().__post_init__()
         self.timeout = given
 
@@ -66,9 +67,8 @@ class AgentTarget(Host):
         self._versions: dict[Image | None, str] = {}
         self._asking = asyncio.Lock()
         self._version = self._first_version()
-        self.label = self.endpoint = " ".join(filter(None, [*program.identity, options.agent_model]))[:60]
-        if preset.name:
-            self.label = self.endpoint = f"{preset.name} {options.agent_model}".strip()
+        words = [preset.name, options.agent_model] if preset.name else program.identity
+        self.label = self.endpoint = project.secrets.clean(" ".join(words).strip())[:60]
         self.identity = {
             "argv": program.identity,
             "preset": preset.name and [preset.name, preset.revision],
@@ -85,6 +85,10 @@ class AgentTarget(Host):
         request = self._bench.request(prompt, sample, self._program.files)
         limit = Task.of(sample).timeout
         return request | ({"timeout": seconds(limit)} if limit and not self._timeout else {})
+
+    @property
+    def files(self) -> Collection[Path]:
+        return self._program.files
 
     def changed(self) -> Path | None:
         return self._program.changed()
@@ -165,6 +169,8 @@ class AgentTarget(Host):
                 # The sandbox and the relay each close their own copy of the socket.
                 serve=(lambda listener: door.serve(listener.dup())) if door else None,
             )
+            if line.stopping.is_set():  # preparing may have taken long, and nothing is paid yet
+                raise Parked
             await line.begin()
             with recorder:
                 raw = await sandbox.run(job)
@@ -173,7 +179,8 @@ class AgentTarget(Host):
             raw.meta = raw.meta | facts
             return raw
 
-        return await self._bench.attempt(task, work, prepare)
+        bench: Bench = request.get("bench", self._bench)  # a workflow brings its shared workspace
+        return await bench.attempt(task, work, prepare)
 
     def read(self, raw: Raw, at: float) -> Bundle | Fault:
         if raw.error in tuple(Unready):

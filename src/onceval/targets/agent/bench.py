@@ -75,16 +75,16 @@ class Bench:
                     await prepare()
                 workspace = await stack.enter_async_context((await self._site.base(task)).workspace())
             except (SetupFailed, Mistake, Halt, OSError) as error:
-                return Raw(0, meta={"stderr": str(error)}, error=_why(error))
+                return Raw(0, meta={"stderr": str(error)}, error=why_unready(error))
             raw = await work(workspace)
-            raw.meta = raw.meta | await self._change(task, workspace)
+            raw.meta = raw.meta | await self.change(task, workspace)
             # A paid answer must not wait in memory while a large tree is deleted.
             clearing = asyncio.create_task(stack.pop_all().aclose())
             self._clearing.add(clearing)
             clearing.add_done_callback(self._clearing.discard)
             return raw
 
-    async def _change(self, task: Task, workspace: Workspace) -> dict[str, str]:
+    async def change(self, task: Task, workspace: Workspace) -> dict[str, str]:
         start = start_of(self._site, task)
         try:
             change = {"patch": (await masked_patch(workspace, self._secrets)).decode()}
@@ -100,7 +100,7 @@ class Bench:
         await asyncio.gather(*self._clearing)
 
 
-def _why(error: Exception) -> str:
+def why_unready(error: Exception) -> str:
     if isinstance(error, SetupFailed):
         passing = was_killed(error.raw) or error.raw.error == "sandbox" or error.raw.status == 75
         return (Unready.PASSING if passing else Unready.SETUP).value

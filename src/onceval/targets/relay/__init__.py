@@ -46,7 +46,9 @@ class RelayOptions(ModelOptions, kw_only=True):
 
     def __post_init__(self) -> None:
         if self.delivery != "direct" or self.store:
-            raise ValueError("`delivery` and `store` are for model targets and judges; the relay calls directly")
+            raise ValueError(
+                "`delivery` and `store` are for model targets and judges; the relay calls directly"
+            )
         super().__post_init__()
 
 
@@ -116,7 +118,9 @@ class Relayed(Target):
 
     async def perform(self, request: Any, line: Line) -> Raw:
         relay = Relay(self._models, line, self._project, self.max_usd)
-        running = asyncio.create_task(self._host.perform(request, after_begin(line, relay.record.open), relay))
+        running = asyncio.create_task(
+            self._host.perform(request, after_begin(line, relay.record.open), relay)
+        )
         ended, cancelled = asyncio.create_task(relay.over.wait()), True
         try:
             await asyncio.wait([running, ended], return_when=asyncio.FIRST_COMPLETED)
@@ -185,5 +189,3 @@ class Relayed(Target):
             trace.kind == EFFECT and trace.attempt == len(target.attempts) for trace in target.traces
         )
         return Finding.RESUMABLE if self.resumable and not (doubt or effects) else Finding.AMBIGUOUS, None
-
-

@@ -24,14 +24,18 @@ STUBBORN = 20  # calls past the limit, after which the attempt is ended for it
 
 
 class Relay:
-    def __init__(self, models: dict[tuple[str, str], Forward], line: Line, project: Project) -> None:
+    def __init__(
+        self, models: dict[tuple[str, str], Forward], line: Line, project: Project, max_usd: float | None
+    ) -> None:
         """`models` is by name and wire, the main one first."""
         self.model, self.wire = next(iter(models))
         self.token = f"onceval-{secrets.token_hex(16)}"
         self.models, self.record = models, Record(line)
         self.calls: list[dict[str, Any]] = []  # for the trace, in the order of asking
         self.flights: list[Flight] = []
-        self.refused = 0  # calls past the limit
+        self.refused = 0  # calls past a limit
+        self.limit = ""  # which
+        self._max_usd = max_usd
         self.delay = 0.0  # seconds for which the provider's faults kept the target waiting
         self.fault: Fault | None = None
         self.had_effect = False
@@ -118,23 +122,33 @@ class Relay:
         flight.listeners += 1
         if flight in same:
             return flight
+        request = Forwarded(model.planned(body), headers, flight.on_send)
         if self.over.is_set():
             flight.land(None)
-        elif self._limit is not None and len(self.flights) >= self._limit:
-            self.refused += 1
+        elif limit := self.limit or self._passed_limit(model, request):
+            self.limit, self.refused = limit, self.refused + 1
             if self.refused > STUBBORN:
                 self.over.set()
-            error = {"type": "call_limit", "message": f"this trial has made all of its {self._limit} calls"}
+            error = {"type": "call_limit", "message": f"this attempt {limit}"}
             flight.land(Raw(400, msgspec.json.encode({"type": "error", "error": error})))
         else:
+            flight.reserve = (self._max_usd and model.worst_case(request)) or 0.0
             same.append(flight)
             self.flights.append(flight)
-            self._tasks.append(
-                asyncio.create_task(
-                    self._fly(flight, model, Forwarded(model.planned(body), headers, flight.on_send))
-                )
-            )
+            self._tasks.append(asyncio.create_task(self._fly(flight, model, request)))
         return flight
+
+    def _passed_limit(self, model: Forward, request: Forwarded) -> str:
+        if self._limit is not None and len(self.flights) >= self._limit:
+            return f"passed its {self._limit} calls"
+        if self._max_usd is not None:
+            worst_case = model.worst_case(request)
+            spent = sum(
+                f.reserve if not f.bundle or f.bundle.usd is None else f.bundle.usd for f in self.flights
+            )
+            if worst_case is None or spent + worst_case > self._max_usd:
+                return f"would pass its ${self._max_usd:g}"
+        return ""
 
     async def _fly(self, flight: Flight, model: Forward, request: Forwarded) -> None:
         entry: dict[str, Any] = {"type": "model_call"}

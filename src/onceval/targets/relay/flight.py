@@ -15,6 +15,7 @@ class Flight:
         self.slot = ""
         self.reply: Raw | None = None
         self.bundle: Bundle | None = None
+        self.reserve = 0.0
         self.listeners = 0
         self.delivered = False
         self._over = False

@@ -13,8 +13,8 @@ REQUEST = "request"  # the kind of trace
 GRACE = 5.0  # seconds that a new call waits for the rest of the record to be asked for
 
 
-def requests(history: History) -> list[Asked]:
-    return unpack(trace.data for trace in history.target.traces if trace.kind == REQUEST)
+def requests(history: History, slot: str) -> list[Asked]:
+    return unpack(trace.data for trace in history.calls.get(slot, Call()).traces if trace.kind == REQUEST)
 
 
 def reply_of(call: Call) -> Raw | None:
@@ -27,18 +27,20 @@ def reply_of(call: Call) -> Raw | None:
 class Record:
     def __init__(self, line: Line) -> None:
         self._line = line
-        self.asked = requests(line.history)
+        self.asked = requests(line.history, line.slot)
         calls = line.history.calls
         usable = [
             a for a in self.asked if not (call := calls.get(a.slot)) or not call.terminal or reply_of(call)
         ]
         # An answer from an earlier draw is used if it fits. The user has agreed to pay if it does not.
         self._owed = {
-            a.slot for a in usable if a.slot.startswith("call") and a.slot in calls and calls[a.slot].bundle
+            a.slot
+            for a in usable
+            if "kept" not in a.slot.rpartition("/")[2] and a.slot in calls and calls[a.slot].bundle
         }
         self._inherited: list[tuple[Asked, Call]] = []
         if line.earlier and not self.asked:
-            old = ((asked, line.earlier.calls.get(asked.slot)) for asked in requests(line.earlier))
+            old = ((asked, line.earlier.calls.get(asked.slot)) for asked in requests(line.earlier, line.slot))
             self._inherited = [(asked, call) for asked, call in old if call and call.bundle]
         self._waiting: defaultdict[bytes, list[Asked]] = defaultdict(list)
         for asked in usable:
@@ -47,14 +49,14 @@ class Record:
         self.seconds = sum(call.bundle.ms or 0 for call in answered if call.bundle) / 1000
         self._taken = asyncio.Event()
 
-    def open(self) -> None:
+    async def open(self) -> None:
         """Called once the attempt's intent is in the ledger."""
         for asked, call in self._inherited:
             self._line.inherit(self.add(asked, "kept"), call)
             self._waiting[place(asked)].append(asked)
 
     def add(self, asked: Asked, kind: str = "call") -> str:
-        asked.slot = f"{kind}{len(self.asked) + 1}"
+        asked.slot = f"{self._line.slot}/{kind}{len(self.asked) + 1}".removeprefix("/")
         self._line.keep(REQUEST, pack(asked, self.asked))
         self.asked.append(asked)
         return asked.slot

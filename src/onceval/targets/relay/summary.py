@@ -13,11 +13,8 @@ def summary(relay: Relay, history: History) -> Bundle:
         if any(answer.usd is None for answer in answers)
         else sum(answer.usd or 0.0 for answer in answers)
     )
-    usages = [answer.usage for answer in answers if answer.usage]
-    if usages and len(usages) == sum(not answer.crashed or bool(answer.usage) for answer in answers):
-        seen.usage = Usage(
-            *(sum(getattr(usage, name) for usage in usages) for name in Usage.__struct_fields__)
-        )
+    if all(answer.usage or answer.crashed for answer in answers):
+        seen.usage = Usage.total(answer.usage for answer in answers)
     seen.model = ", ".join(dict.fromkeys(answer.model for answer in answers if answer.model))
     seen.priced_by = next((answer.priced_by for answer in answers if answer.priced_by), "")
     for entry in relay.calls:
@@ -43,5 +40,5 @@ def summary(relay: Relay, history: History) -> Bundle:
             }
         )
     if relay.refused:
-        seen.code, seen.detail = "call_limit", f"passed its {len(relay.flights)} calls"
+        seen.code, seen.detail = "call_limit", relay.limit
     return seen

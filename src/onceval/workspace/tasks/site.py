@@ -91,7 +91,7 @@ class Site:
         own = frozenset({*self.project.not_sources, *private})
         self._private |= {*origin.private}
         if isinstance(origin, Commit):
-            hide = [*task.hide, *self._among(origin, own)]
+            hide = sorted({*task.hide, *self._among(origin, own)})
             return msgspec.structs.replace(task, commit=origin.commit, hide=hide)
         if within := [path for path in own for folder in origin.private if path.is_relative_to(folder)]:
             raise ValueError(f"the agent would see {min(within).name}, which is in `repo`. Move it out")

@@ -1,0 +1,104 @@
+"""`resolve`: records what an operator found of a step that nobody else could speak for. It sends nothing."""
+
+import asyncio
+import getpass
+import os
+import time
+from contextlib import closing, suppress
+from typing import Literal
+
+from onceval.analysis.evidence import require_whole
+from onceval.core.errors import Damage, Mistake
+from onceval.core.history import History
+from onceval.core.notes import Stop
+from onceval.core.secrets import Secrets
+from onceval.core.steps import Resolution, resolving, unresolved
+from onceval.engine.work import index_of
+from onceval.ledger.home import Home
+from onceval.ledger.reader import Experiment, Ledger
+from onceval.ledger.sqlite import SALVAGE
+from onceval.ledger.writer import Batch, Writer
+from onceval.targets.workflow.journal import Journal
+
+
+def waiting(ledger: Ledger, name: str) -> dict[str, tuple[Experiment, str, History]]:
+    """By trial id: each trial of the eval that waits for a finding, with its newest experiment and its sample."""
+    found = {}
+    for experiment in ledger.of(name):
+        for page in () if experiment.seal else ledger.trials(experiment):
+            stored = ledger.stored([trial.number for trial, row in page if row is None])
+            for trial, _ in page:
+                history = ledger.history(trial.number, trial.id, stored.get(trial.number, ()))
+                if history.damage:
+                    raise Damage(f"Trial {history.id.hex()[:12]} is damaged: {history.damage}. {SALVAGE}")
+                if unresolved(history):
+                    found[history.id.hex()] = experiment, trial.slot.case.id, history
+    return found
+
+
+def resolve(
+    home: Home,
+    name: str,
+    which: str,
+    step: str | None,
+    finding: Literal["ran", "not_run", "given_up"],
+    reason: str,
+    output: str,
+) -> tuple[str, Resolution]:
+    shared, lock, secrets = home.ledger_lock(), home.lock(name), Secrets(os.environ)
+    try:
+        if not (shared.acquire(shared=True) and lock.acquire()):
+            raise Mistake(f"{name} is being run. Wait for that, or stop it, and then resolve the step.")
+        lock.stamp("resolve")
+        with closing(Ledger(home.ledger)) as ledger:
+            require_whole(home, ledger, name)
+            ledger.require_readable()
+            experiment, history = _chosen(waiting(ledger, name), which)
+        if step not in (None, stuck := unresolved(history)) or stuck is None:
+            raise Mistake(f"This trial waits at the step {stuck}, and not at {step}.")
+        resolution, batch = (
+            Resolution(stuck, finding, secrets.clean(reason), _operator(), time.time()),
+            Batch(),
+        )
+        for record in resolving(history, resolution, secrets.clean(output).encode()):
+            batch.append(history, record)
+        batch.note(
+            Stop(
+                experiment.id,
+                resolution.at,
+                "resolved",
+                f"Step {stuck} of trial {history.id.hex()[:12]} was resolved.",
+            )
+        )
+        # Its resources first: if the ledger's write is then lost, the next run finds the step and holds them again.
+        with closing(Journal(home.project)) as journal:
+            asyncio.run(journal.release(history.id.hex(), stuck))
+        with closing(Writer(home.ledger)) as writer:
+            writer.commit(batch)
+            home.write_index(index_of(experiment, writer.head))
+        return history.id.hex(), resolution
+    finally:
+        lock.release()
+        shared.release()
+
+
+def _chosen(trials: dict[str, tuple[Experiment, str, History]], which: str) -> tuple[Experiment, History]:
+    fits = {
+        id: found
+        for id, found in trials.items()
+        if which == found[1] or (len(which) >= 6 and id.startswith(which.lower()))
+    }
+    if len(fits) != 1:
+        listed = ", ".join(id[:12] for id in list(fits or trials)[:10])
+        advice = f"Name one of these trials: {listed}." if listed else "No trial waits for a finding."
+        raise Mistake(
+            f"{which!r} is {'more than one' if fits else 'no'} trial with a step in doubt. {advice}"
+        )
+    ((experiment, _, history),) = fits.values()
+    return experiment, history
+
+
+def _operator() -> str:
+    with suppress(KeyError, OSError):
+        return getpass.getuser()
+    return ""

@@ -1,0 +1,1 @@
+"""Tracked workflows: governed steps, dispatched through a boundary. `spec/workflows.py` builds them."""

@@ -1,0 +1,230 @@
+"""A sequence of steps. Each is a call within the trial's attempt, so a finished one is never run again."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from onceval.core.decide import Policy, next_step
+from onceval.core.decide import Step as Next
+from onceval.core.dispatch import Blame, Bundle, Fault, Finding, Raw, Usage
+from onceval.core.errors import Mistake, Mistakes, suggest
+from onceval.core.fields import lookup
+from onceval.core.history import Call, History
+from onceval.core.identity import as_text
+from onceval.core.line import Line, Manual
+from onceval.core.options import Project
+from onceval.core.steps import STEP
+from onceval.targets.agent.bench import Bench, Unready, why_unready
+from onceval.targets.base import Target
+from onceval.targets.workflow.journal import Journal
+from onceval.targets.workflow.options import WorkflowOptions
+from onceval.targets.workflow.shared import Shared
+from onceval.targets.workflow.step import Step
+from onceval.targets.workflow.work import Job
+from onceval.workspace.repository import SetupFailed
+from onceval.workspace.sources import Sources
+from onceval.workspace.tasks import Site
+from onceval.workspace.tasks.start import START
+
+_OWN_NAMES = {"input", "previous", "steps"}
+
+
+class WorkflowTarget(Target):
+    Options = WorkflowOptions
+    relays = resumable = deferred = True
+    retry_safe = False
+    spare_recoveries = 1_000_000  # each step has its own limit
+
+    def __init__(
+        self,
+        label: str,
+        steps: list[Step],
+        identity: dict[str, Any],
+        files: dict[str, Path],
+        journal: Journal,
+        project: Project,
+    ) -> None:
+        self.label = self.endpoint = label
+        self._steps, self._journal, self._project = steps, journal, project
+        self._sources, self._site = Sources(files), Site(project)
+        self._bench = Bench(self._site, project.secrets)
+        self.identity = identity
+        self.production = any(step.options.effect == "production" for step in steps)
+        self._columns = sorted({name for step in steps for name in step.work.template.names} - _OWN_NAMES)
+
+    def request(self, prompt: Any, sample: dict[str, Any]) -> dict[str, Any]:
+        columns = {}
+        for name in self._columns:
+            try:
+                columns[name] = sample if name == "row" else lookup(sample, name)
+            except KeyError:
+                raise ValueError(f"there is no column {name!r}. {suggest(name, sample)}") from None
+        request: dict[str, Any] = {
+            "values": columns | {"input": prompt},
+            "workspace": self._bench.request("", sample)["workspace"],
+        }
+        # With stand-ins for the outputs, so that a slip in the last step is found before the first has run.
+        outputs: dict[str, Any] = {}
+        for step in self._steps:
+            step.work.meet(sample)
+            _given(step, request["values"], outputs)
+            outputs[step.options.id] = _Anything()
+        return request
+
+    def changed(self) -> Path | None:
+        return self._sources.changed()
+
+    def worst_case(self, request: Any) -> float | None:
+        return None if any(step.worst_case(None) is None for step in self._steps) else 0.0
+
+    @property
+    def why_unbounded(self) -> str:
+        return next(step.why_unbounded for step in self._steps if step.worst_case(None) is None)
+
+    def estimate(self, request: Any) -> float | None:
+        estimates = [step["estimated_usd"] for step in self.outline()]
+        return None if None in estimates else sum(estimates)
+
+    def outline(self, history: History | None = None) -> list[dict[str, Any]]:
+        return [
+            {
+                "step": (options := step.options).id,
+                "kind": options.kind,
+                "side_effect": options.effect,
+                "recovery": options.recovery,
+                "resources": options.access,
+                "estimated_usd": options.max_usd if (usd := step.work.estimate()) is None else usd,
+            }
+            | ({"action": _action(step, history.calls.get(STEP + options.id, Call()))} if history else {})
+            for step in self._steps
+        ]
+
+    async def preflight(self) -> None:
+        mistakes = Mistakes()
+        for step in self._steps:
+            try:
+                await step.preflight()
+            except Mistake as mistake:
+                mistakes.add(f"step {step.options.id}", mistake)
+        mistakes.check()
+
+    async def close(self) -> None:
+        for step in self._steps:
+            await step.work.close()
+        self._journal.close()
+
+    def _shared(self, request: dict[str, Any]) -> Shared:
+        return Shared(self._site, self._bench, self._bench.task(request))
+
+    async def _walk(self, request: dict[str, Any], shared: Shared, line: Line, send: bool) -> dict[str, Call]:
+        """Takes the steps in order, as far as they succeed. Raises Manual where one needs an operator."""
+        calls: dict[str, Call] = {}
+        for step in self._steps:
+            outputs = {id: call.bundle.output for id, call in calls.items() if call.bundle}
+            job = Job(_given(step, request["values"], outputs), shared, request["workspace"])
+            call = calls[step.options.id] = await line.call_within(STEP + step.options.id, step, job, send)
+            if call.terminal and call.in_doubt:
+                raise Manual(f"step {step.options.id} was cancelled while it ran")
+            if call.bundle and call.bundle.patch is not None:
+                shared.patch = call.bundle.patch
+            if not call.bundle or call.bundle.crashed:
+                break
+        return calls
+
+    async def perform(self, request: dict[str, Any], line: Line) -> Raw:
+        async with self._shared(request) as shared:
+            try:
+                await shared.ready()
+            except (SetupFailed, Mistake, OSError) as error:
+                why = why_unready(error)
+                blame = Blame.UNPAID if why == Unready.PASSING else Blame.REJECTED
+                return Raw(1, msgspec.json.encode(Fault(blame, why, str(error))))
+            await line.begin()
+            try:
+                calls = await self._walk(request, shared, line, send=True)
+            except _Unfit as error:
+                return Raw(0, msgspec.json.encode(Bundle(None, "step_failed", True, str(error))))
+        id, last = next(reversed(calls.items()))
+        if last.bundle is None:
+            failure = last.attempts[-1].failure
+            assert failure
+            return Raw(
+                1,
+                msgspec.json.encode(
+                    Fault(Blame.REJECTED, "step_blocked", f"step {id}: {failure.code}: {failure.detail}")
+                ),
+            )
+        whole = _whole({id: call.bundle for id, call in calls.items() if call.bundle})
+        change = {"patch": shared.patch.decode(), "start": as_text(whole.trace[0])} if whole.trace else {}
+        return Raw(0, msgspec.json.encode(whole), change)
+
+    def read(self, raw: Raw, at: float) -> Bundle | Fault:
+        if raw.status:
+            return msgspec.json.decode(raw.body, type=Fault)
+        bundle = msgspec.json.decode(raw.body, type=Bundle)
+        bundle.patch = raw.meta["patch"].encode() if "patch" in raw.meta else None
+        return bundle
+
+    async def reconcile(self, request: dict[str, Any], line: Line) -> tuple[Finding, Raw | None]:
+        async with self._shared(request) as shared:
+            with suppress(_Unfit):
+                await self._walk(request, shared, line, send=False)
+        return Finding.RESUMABLE, None
+
+
+class _Anything(str):
+    """Has every field and item, as a structured output might."""
+
+    def __getitem__(self, key: Any) -> "_Anything":
+        return self
+
+
+class _Unfit(ValueError):
+    """A step's template cannot be filled in."""
+
+
+def _given(step: Step, values: dict[str, Any], outputs: dict[str, Any]) -> dict[str, Any]:
+    previous = next(reversed(outputs.values()), values["input"])
+    steps = {id: {"output": output} for id, output in outputs.items()}
+    try:
+        return dict(step.work.template.render(values.get("row", {}) | values, previous=previous, steps=steps))
+    except ValueError as error:
+        raise _Unfit(f"step {step.options.id}: {error}") from None
+
+
+def _whole(bundles: dict[str, Bundle]) -> Bundle:
+    id, last = next(reversed(bundles.items()))
+    each = bundles.values()
+    whole = Bundle(last.output, tool_calls=[call for bundle in each for call in bundle.tool_calls])
+    if last.crashed:
+        whole.code, whole.crashed, whole.detail = (
+            "step_failed",
+            True,
+            f"step {id}: {last.code}: {last.detail}",
+        )
+    whole.trace = [event for bundle in each for event in bundle.trace if event.get("type") == START][:1]
+    whole.usd = (
+        None if any(bundle.usd is None for bundle in each) else sum(bundle.usd or 0.0 for bundle in each)
+    )
+    whole.usage = Usage.total(bundle.usage for bundle in each)
+    whole.model = ", ".join(dict.fromkeys(bundle.model for bundle in each if bundle.model))
+    return whole
+
+
+def _action(step: Step, call: Call) -> str:
+    """What `recover` would do, short of asking the boundary."""
+    if call.terminal:
+        return "wait for `resolve`" if call.in_doubt else "reuse its result"
+    last = call.attempts[-1] if call.attempts else None
+    reading = (
+        step.read(last.outcome.raw, last.intent.at) if last and last.outcome and not last.failure else None
+    )
+    if (action := next_step(call, reading, Policy(len(call.attempts) + 1, False))) is not Next.RECONCILE:
+        return str(action.value)
+    assert last and step.max_recoveries is not None
+    may_resume = step.retry_safe and last.recoveries < step.max_recoveries
+    return (
+        f"reconcile: accept its result{', or resume if that is safe' * may_resume}; else wait for `resolve`"
+    )
