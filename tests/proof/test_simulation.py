@@ -2,6 +2,7 @@ from collections import Counter
 
 import pytest
 from proof.effort import effort
+from proof.simulation import flows
 from proof.simulation.story import WAYS, tell
 
 PARTS = 2
@@ -28,3 +29,12 @@ def test_a_seed_fixes_the_history(tmp_path):
     (tmp_path / "again").mkdir()
     for seed in range(15):
         assert tell(tmp_path, seed) == tell(tmp_path / "again", seed)
+
+
+def test_no_manual_step_runs_twice_in_random_histories(tmp_path):
+    seen = Counter()
+    for seed in range(effort(80, 1_500)):
+        seen += flows.tell(tmp_path, seed)[0]
+    print(dict(sorted(seen.items())))
+    assert all(seen[what] for what in ("terminal", "proven_not_dispatched", "safely_resumable", "resolved"))
+    assert all(seen[f"{how} {when} journal"] for how in ("kill", "power") for when in ("before", "after"))

@@ -57,6 +57,10 @@ class Machine(ExitStack):
 
         return wrapped
 
+    def calm(self):
+        """For what is done outside a run."""
+        self.crashed = self._plan = None
+
     def point(self, name):
         if not self.crashed:
             self.trace.append(name)
