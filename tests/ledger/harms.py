@@ -160,7 +160,7 @@ def forge(desk, chance, depth):
             said = record.key, record.generation, record.status, record.value, record.reason
             record.receipt = receipt(history.target.terminal.evidence, *said)
             desk.sql("UPDATE records SET body = ? WHERE seq = ?", body := codec.encode(record), seq)
-        history.add(record, body)
+        history.add(record, history.link(body))
         desk.sql("UPDATE records SET hash = ? WHERE seq = ?", history.head, seq)
         heads[old] = history.head
     for old, new in heads.items() if depth > 1 else ():

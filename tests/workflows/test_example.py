@@ -75,6 +75,10 @@ def test_no_effect_happens_twice_and_no_evidence_is_lost(project, deployments):
         for _ in range(effort(1, 3)):
             shutil.rmtree(project.folder / ".onceval", ignore_errors=True)
             before = len(deployments())
+            # A dispatch's id follows from the trial, and the service remembers every one.
+            project.write(
+                "eval.yaml", (EXAMPLE / "eval.yaml").read_text().replace("release", f"release-{before}")
+            )
             if not dies(project, point, "run"):
                 print(f"{point - 1} points; {dict(answers)}")
                 assert answers.keys() >= {

@@ -86,15 +86,19 @@ class History:
     def call(self, slot: str) -> Call:
         return self.calls.get(slot) or self.calls.setdefault(slot, Call())
 
-    def add(self, record: Record, body: bytes) -> None:
-        """Folds in the next record, whose stored bytes are `body`."""
+    def link(self, body: bytes) -> bytes:
+        """The hash of the next record, whose stored bytes these are."""
+        return digest(self.head + body)
+
+    def add(self, record: Record, head: bytes) -> None:
+        """Folds in the next record, whose `link` is `head`."""
         if isinstance(record, Score):
             self._add_score(record)
         else:
             if record.slot != TARGET:
                 _require(self.target.attempts, "a call came before the target's")
             _add_to_call(self.call(record.slot), record)
-        self.head = digest(self.head + body)
+        self.head = head
         self.length += 1
 
     def _add_score(self, score: Score) -> None:

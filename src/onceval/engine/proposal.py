@@ -102,7 +102,7 @@ class Proposal:
             },
             "estimated_usd": None if None in estimates else sum(filter(None, estimates)),
             "judges": bool(self.regraded or not self.finished)
-            and any(n.grader.senders for n in self.eval.graders.listed),
+            and any(n.grader.role == "judge" for n in self.eval.graders.listed),
             "reused_from": [moment(at) for at in survey.reused_between],
             "previous": previous.id if previous and previous.id != self.id else None,
             "changes": changes(previous, self.design, self.labels) if previous else [],

@@ -84,12 +84,12 @@ class Store:
                 if n != history.length:
                     raise Breach("it is missing")
                 body = self.object(body) if packed else body
-                if digest(history.head + body) != hashed:
+                if history.link(body) != hashed:
                     raise Breach("it does not match its hash")
                 record = codec.decode_record(body)
                 if stage != codec.stage(record) or packed not in (0, 1):
                     raise Breach("it is misfiled")
-                history.add(record, body)
+                history.add(record, hashed)
             except (Breach, Damage, *codec.UNREADABLE) as error:
                 history.damage = f"record {history.length + 1} of its history: {error}"
                 return

@@ -26,7 +26,7 @@ class Batch:
 
     def append(self, history: History, record: Record) -> None:
         body = codec.encode(record)
-        history.add(record, body)
+        history.add(record, history.link(body))
         self.copy(history.number, history.length - 1, codec.stage(record), body, history.head)
 
     def note(self, note: Note) -> None:
