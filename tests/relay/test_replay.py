@@ -274,3 +274,44 @@ def test_after_a_lost_ledger_its_cost_is_unknown_and_redo_needs_yes(project, pro
     assert project.json("run", code=3)["targets"][0]["cost"] == {"usd": None, "unavailable": 1}
     assert "--yes" in project("redo", code=2).stderr
     assert provider.bill().billed == 5
+
+
+def test_a_lost_call_does_not_take_the_answer_of_a_look_alike(project, provider):
+    project.write(
+        "app.py",
+        """
+        import asyncio
+        async def answer(question, ctx):
+            shared = [{"role": "user", "content": question}]
+            shared.append((await ctx.chat(shared)).message)
+            asks = (ctx.chat([*shared, {"role": "user", "content": ask}]) for ask in ("40 + 2", "7 + 8"))
+            return " ".join(reply.text for reply in await asyncio.gather(*asks))
+        """,
+    )
+    provider.latency = 0.1
+    provider.script = lambda call: (
+        Http(500, delay=0.3) if (call.prompt, call.number) == ("40 + 2", 1) else None
+    )
+    project.eval(
+        [{"input": "go", "expected": "42 15"}], targets=[{"python": "app.py:answer", **model(provider)}]
+    )
+    project("run", code=3)
+    assert project.counts("redo", "--yes") == {"passed": 1}
+    assert [prompt for (_, prompt), count in provider.bill().calls.items() if count > 1] == ["40 + 2"]
+
+
+def test_a_spent_quota_uses_up_no_trial_that_cannot_be_replayed(project, provider, agent):
+    agent({"replay": False})
+    provider.script = lambda call: Http(429, {"error": {"type": "insufficient_quota"}})
+    report = project.json("run", code=4)
+    assert (report["stop"]["reason"], report["counts"]["pending"]) == ("quota", 1)
+
+
+def test_its_own_crash_after_a_rate_limit_is_final(project, provider, agent):
+    project.write(
+        "app.py", "def answer(question, ctx):\n    ctx.chat(question + ' [429-once]')\n    raise ValueError"
+    )
+    provider.retry_after = 1.2
+    project("run")
+    (row,) = project.export()
+    assert (row["code"], len(row["attempts"])) == ("exception", 1)

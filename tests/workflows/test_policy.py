@@ -166,3 +166,13 @@ def test_redacted_text_is_stored_nowhere(project, flows):
     assert json.loads(project.export()[0]["output"]) == {"said": "[secret]"}
     assert "TTT42" not in project("show", "x", "--json").stdout + project("show", "x", "--patch").stdout
     assert not any(b"TTT42" in path.read_bytes() for path in project.snapshot())
+
+
+def test_workflows_with_different_graders_are_refused(project, flows):
+    flows.write(flows.step("a", graders=[{"contains": "beta"}], timeout=5))
+    (project.folder / "flow.yaml").rename(project.folder / "other.yaml")
+    flows.write(
+        flows.step("a", graders=[{"contains": "alpha"}]),
+        targets=[{"workflow": "flow.yaml"}, {"workflow": "other.yaml"}],
+    )
+    assert "different graders" in project("run", code=2).stderr

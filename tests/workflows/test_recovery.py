@@ -158,3 +158,77 @@ def test_steps_are_graded_and_regraded_in_a_half_finished_trial(project, flows):
     assert project.counts("run") == {"passed": 1}
     assert flows.effects == ["a x", "b x", "b x"]
     assert project.json("doctor")["ok"]
+
+
+def test_empty_folders_are_restored(project, flows):
+    last = {"id": "c", "command": ["sh", "-c", "echo 1 > out/deep/r; ls -A out/deep"]}
+    flows.write(
+        {"id": "a", "command": ["sh", "-c", "mkdir -p out/deep; echo x"]},
+        flows.step("b", recovery="retry_safe"),
+        last,
+    )
+    flows.killed_in("b x")
+    project("run")
+    assert project.export()[0]["output"] == "r"
+
+
+def test_a_workspace_that_cannot_be_restored_is_a_hole(project, flows):
+    flows.write(
+        {"id": "a", "command": ["sh", "-c", "git tag v1; echo x"]}, flows.step("b", recovery="retry_safe")
+    )
+    flows.killed_in("b x")
+    assert "effects included" in project("run", code=3).stdout
+    assert (project.export()[0]["code"], flows.effects) == ("workspace_lost", ["b x"])
+
+
+@pytest.mark.parametrize("interruption", ["stop", "edit"])
+def test_no_further_step_starts_after(project, flows, interruption):
+    wait = {
+        "id": "a",
+        "command": [
+            "sh",
+            "-c",
+            "cd $ONCEVAL_PROJECT; touch began; until [ -e go ]; do sleep 0.05; done; cat",
+        ],
+    }
+    flows.write(wait | {"resources": ["site"]}, flows.step("b"), rows="xyz")
+    script, run = project.folder / "step.py", project.start("run")
+    wait_until((project.folder / "began").exists)
+    reviewed = script.read_text()
+    if interruption == "edit":
+        script.write_text(reviewed + "# edited\n")
+    else:
+        run.terminate()
+        while "Stopping" not in run.stderr.readline():
+            assert run.poll() is None
+    (project.folder / "go").touch()
+    assert (run.wait(), flows.effects, project.counts("status")) == (
+        {"edit": 4, "stop": 143}[interruption],
+        [],
+        {"pending": 3},
+    )
+    script.write_text(reviewed)
+    assert project.counts("run") == {"passed": 3}
+
+
+def test_a_step_that_timed_out_holds_its_resource_until_it_is_freed(project, flows):
+    deploy = {
+        "id": "a",
+        "command": ["sh", "-c", "sleep $(cat); echo done"],
+        "side_effect": "network",
+        "resources": ["site"],
+    }
+    flows.write(deploy | {"timeout": 1}, rows=["30", "0"], concurrency=1)
+    assert project.json("run", code=3)["next"][0] == "onceval resolve eval.yaml"
+    (hold,) = project.json("resolve")["trials"]
+    project("resolve", "eval.yaml", hold["trial"], "--give-up", "--reason", "the site is fine")
+    assert project.counts("run") == {"passed": 1, "failed": 1}
+
+
+def test_a_finding_is_redacted_too(project, flows):
+    flows.write(flows.step("a", redact=["tok_[a-z]+"]))
+    flows.killed_in("a x")
+    project("resolve", "eval.yaml", "x", "--ran", "--output", "tok_abc", "--reason", "the log says tok_def")
+    assert not any(
+        b"tok_abc" in (data := path.read_bytes()) or b"tok_def" in data for path in project.snapshot()
+    )

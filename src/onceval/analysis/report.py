@@ -126,7 +126,8 @@ def exit_code(document: Report) -> int:
         waits = any(
             kind["code"] == NEEDS_RESOLVE for target in document["targets"] for kind in target["codes"]
         )
-        return 3 if waits and (document["stop"] or {}).get("reason") in (NEEDS_RESOLVE, "unanswered") else 4
+        reason = (document["stop"] or {}).get("reason")
+        return 3 if reason == NEEDS_RESOLVE or (waits and reason == "unanswered") else 4
     if gate := document["gate"]:
         return {"passed": 0, "failed": 1}.get(gate["status"], 3)
     return 3 if any(document["counts"][hole] for hole in HOLES) else 0

@@ -26,6 +26,8 @@ def next_steps(report: dict[str, Any], subject: Subject, selection: Selection) -
             subject.command("resolve", trial, "--not-run", "--reason", "HOW YOU KNOW"),
             "or --ran --output TEXT, or --give-up",
         )
+    elif (report["stop"] or {}).get("reason") == "needs_resolve":
+        yield subject.command("resolve"), "list what holds the resource"
     if report["state"] == "stopped":
         yield (
             subject.command("run", *_options(subject, selection)),
@@ -34,7 +36,12 @@ def next_steps(report: dict[str, Any], subject: Subject, selection: Selection) -
             else "resume, paying only for what was never sent",
         )
         return
-    if maybe_billed := counts["in_doubt"] + counts["invalid"]:
+    if (
+        any(target["steps"] for target in report["targets"])
+        and counts["in_doubt"] + counts["invalid"] + counts["blocked"]
+    ):
+        yield subject.command("redo", "--yes"), "run the holes again from their first step, effects included"
+    elif maybe_billed := counts["in_doubt"] + counts["invalid"]:
         yield subject.command("redo", "--yes"), f"run the holes again; {maybe_billed:,} may be paid for twice"
     elif counts["blocked"]:
         yield subject.command("redo"), "run the blocked trials again"

@@ -1,7 +1,7 @@
 """The commands for those who operate workflows, or write their boundaries."""
 
 import sys
-from contextlib import closing
+from contextlib import closing, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +31,10 @@ def resolve(subject: str | None, which: str | None, ledger: str | None, as_json:
     from onceval.core.steps import unresolved
     from onceval.engine import resolving
     from onceval.ledger.reader import Ledger
+    from onceval.spec.evalfile import load
 
     found = find(subject, ledger)
-    found.last_run()
+    _, selection = found.last_run()
     if which is None and not any(said.values()):
         with closing(Ledger(found.home.ledger)) as opened:
             waiting = resolving.waiting(opened, found.name)
@@ -41,9 +42,16 @@ def resolve(subject: str | None, which: str | None, ledger: str | None, as_json:
             {"trial": id, "sample": sample, "step": unresolved(history)}
             for id, (_, sample, history) in waiting.items()
         ]
-        lines = [f"{t['trial']:.12}  sample {t['sample']}  step {t['step']}" for t in trials] or [
-            "No step waits for a finding."
+        trials += [
+            {"trial": id, "holds": resource, "step": step}
+            for resource, id, step in resolving.orphans(found.home, waiting)
         ]
+        lines = [
+            "  ".join(
+                [f"{t['trial']:.12}", *(f"{key} {value}" for key, value in t.items() if key != "trial")]
+            )
+            for t in trials
+        ] or ["No step waits for a finding."]
         return print_json({"trials": trials}) if as_json else click.echo(plain("\n".join(lines)))
     if sum(flag in sys.argv for flag in ("--ran", "--not-run", "--give-up")) != 1 or which is None:
         raise click.UsageError("Name the eval and the trial, and give one of --ran, --not-run and --give-up.")
@@ -53,8 +61,17 @@ def resolve(subject: str | None, which: str | None, ledger: str | None, as_json:
         raise click.UsageError(
             "--ran needs the step's --output, which may be empty. The other findings take none."
         )
+    with redirect_stdout(sys.stderr):  # for its `redact` patterns; importing users' code may print
+        secrets = load(found.file, selection).project.secrets
     trial, resolution = resolving.resolve(
-        found.home, found.name, which, said["step"], said["finding"], said["reason"], said["output"] or ""
+        found.home,
+        found.name,
+        which,
+        said["step"],
+        said["finding"],
+        said["reason"],
+        said["output"] or "",
+        secrets,
     )
     command = found.command("recover")
     if as_json:

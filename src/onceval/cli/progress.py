@@ -40,7 +40,7 @@ class Display:
         if progress.stopping and not self._told_stopping:
             self._told_stopping = True
             self._print(
-                "Stopping: waiting for the calls in flight. Ctrl-C again cancels them, and they may then be in doubt."
+                "Stopping: waiting for the calls in flight. A second Ctrl-C cancels them, and they may then be in doubt."
             )
         if self._console.is_terminal and not self._console.is_dumb_terminal:
             grid = Table.grid(padding=(0, 1))

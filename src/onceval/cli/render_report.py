@@ -10,7 +10,7 @@ from onceval.core.results import HOLES
 _MEANINGS = {
     "ungraded": "answered, but a required grader gave no verdict",
     "in_doubt": "sent and maybe billed, with no answer stored",
-    "blocked": "never answered, and not billed",
+    "blocked": "never answered; the calls that failed were not billed",
     "invalid": "the evidence is damaged",
     "pending": "not finished yet",
 }

@@ -91,7 +91,7 @@ class Act:
         except Held:
             pass
         except Stopped:
-            raise Parked from None
+            raise Parked(inner.control.cause) from None
         return self.history.call(slot)
 
     def inherit(self, slot: str, call: Call) -> None:

@@ -2,8 +2,8 @@
 
 import asyncio
 import getpass
-import os
 import time
+from collections.abc import Container
 from contextlib import closing, suppress
 from typing import Literal
 
@@ -36,6 +36,12 @@ def waiting(ledger: Ledger, name: str) -> dict[str, tuple[Experiment, str, Histo
     return found
 
 
+def orphans(home: Home, trials: Container[str]) -> list[tuple[str, str, str]]:
+    """Resource, trial and step of each hold whose trial does not wait: it timed out, or its ledger was lost."""
+    with closing(Journal(home.project)) as journal:
+        return [hold for hold in journal.holds() if hold[1] not in trials]
+
+
 def resolve(
     home: Home,
     name: str,
@@ -44,8 +50,9 @@ def resolve(
     finding: Literal["ran", "not_run", "given_up"],
     reason: str,
     output: str,
+    secrets: Secrets,
 ) -> tuple[str, Resolution]:
-    shared, lock, secrets = home.ledger_lock(), home.lock(name), Secrets(os.environ)
+    shared, lock = home.ledger_lock(), home.lock(name)
     try:
         if not (shared.acquire(shared=True) and lock.acquire()):
             raise Mistake(f"{name} is being run. Wait for that, or stop it, and then resolve the step.")
@@ -53,7 +60,15 @@ def resolve(
         with closing(Ledger(home.ledger)) as ledger:
             require_whole(home, ledger, name)
             ledger.require_readable()
-            experiment, history = _chosen(waiting(ledger, name), which)
+            trials = waiting(ledger, name)
+        for _, trial, held_by in orphans(home, trials):
+            if len(which) >= 6 and trial.startswith(
+                which.lower()
+            ):  # no step waits, so there is only the resource to free
+                with closing(Journal(home.project)) as journal:
+                    asyncio.run(journal.release(trial, held_by))
+                return trial, Resolution(held_by, finding, secrets.clean(reason), _operator(), time.time())
+        experiment, history = _chosen(trials, which)
         if step not in (None, stuck := unresolved(history)) or stuck is None:
             raise Mistake(f"This trial waits at the step {stuck}, and not at {step}.")
         resolution, batch = (

@@ -25,7 +25,7 @@ def unfinished(proposal: Proposal) -> Iterator[dict[str, Any]]:
             if standing := _standing(proposal, slot, draw, history):
                 place = {"target": proposal.labels[slot.arm], "sample": slot.case.id, "repeat": slot.repeat}
                 outline = proposal.eval.arms[slot.arm][0].target.outline(history)
-                steps = {"steps": outline} if outline else {}
+                steps = {"steps": outline} if outline and not history.target.terminal else {}
                 yield {
                     "trial": history.id.hex(),
                     **place,

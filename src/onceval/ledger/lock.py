@@ -4,8 +4,6 @@ import fcntl
 import os
 import socket
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -54,20 +52,6 @@ class Lock:
             fcntl.flock(self._fd, fcntl.LOCK_UN)  # a target's forked child may still hold the descriptor
             os.close(self._fd)
             self._fd = None
-
-    @asynccontextmanager
-    async def held(self, kind: str, shared: bool = False) -> AsyncIterator[None]:
-        """Waits without blocking the loop."""
-        import asyncio  # not at the top, where it would slow down every command that only reads
-
-        while not self.acquire(shared, tries=1):
-            await asyncio.sleep(0.02)
-        try:
-            if not shared:
-                self.stamp(kind)
-            yield
-        finally:
-            self.release()
 
     def owner(self) -> Owner | None:
         try:

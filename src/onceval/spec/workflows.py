@@ -54,12 +54,20 @@ def step_graders(targets: Any, folder: Path, reader: Reader) -> list[Any]:
         for entry in entries
         if isinstance(entry, dict) and "workflow" in entry
     ]
-    graders = []
-    for flow in (_read(name, folder, reader)[0] for name in dict.fromkeys(map(str, names))):
-        for step in flow.steps if flow else ():
-            for grader in step.graders:
-                entry = (grader if isinstance(grader, dict) else {grader: None}) | {"step": step.id}
-                graders += [entry] * (entry not in graders)
+    lists = {}
+    for name in dict.fromkeys(map(str, names)):
+        if flow := _read(name, folder, reader)[0]:
+            pairs = ((step.id, grader) for step in flow.steps for grader in step.graders)
+            lists[name] = [
+                (grader if isinstance(grader, dict) else {grader: None}) | {"step": id}
+                for id, grader in pairs
+            ]
+    graders: list[Any] = next(iter(lists.values()), [])
+    if any(other != graders for other in lists.values()):
+        advice = (
+            "All targets of an eval are held to the same graders: make them alike, or use an eval for each"
+        )
+        reader.complain(("targets",), f"the steps of {' and '.join(lists)} have different graders. {advice}")
     return graders
 
 

@@ -13,11 +13,13 @@ from onceval.analysis.evidence import Evidence, current
 from onceval.analysis.trials import select
 from onceval.core.dispatch import Raw
 from onceval.core.errors import Halt, Mistake
+from onceval.core.secrets import Secrets
 from onceval.core.steps import unresolved
 from onceval.engine.proposal import Request
 from onceval.engine.resolving import resolve, waiting
 from onceval.ledger.reader import Ledger
 from onceval.targets.workflow.journal import Journal
+from onceval.targets.workflow.shared import State
 from onceval.targets.workflow.target import WorkflowTarget
 
 from .machine import Machine
@@ -28,7 +30,10 @@ RECOVERIES = 2
 
 
 class NoWorkspace(AsyncExitStack):
-    patch = b""
+    state = State()
+
+    def advance(self, outcome):
+        pass
 
     async def open(self):
         return SimpleNamespace(tree=None)
@@ -134,7 +139,16 @@ class FlowStory:
             stuck = waiting(ledger, "eval")
         for trial, (_, _, history) in stuck.items():
             output = self.outputs.get((trial, unresolved(history)))
-            resolve(self.home, "eval", trial, None, "ran" if output else "not_run", "I looked", output or "")
+            resolve(
+                self.home,
+                "eval",
+                trial,
+                None,
+                "ran" if output else "not_run",
+                "I looked",
+                output or "",
+                Secrets(),
+            )
             self.stats["resolved"] += 1
 
     def lose_journal(self):

@@ -141,7 +141,8 @@ class Relayed(Target):
     def _fault(self, relay: Relay, raw: Raw) -> Fault | None:
         own = None if relay.fault or raw.error == "ended" else self._host.read(raw, 0)
         if isinstance(own, Bundle):
-            if own.crashed and relay.delay > 1 and (own.code == "timeout" or self.resumable):
+            gave_up = self.resumable and not all(flight.delivered for flight in relay.flights)
+            if own.crashed and relay.delay > 1 and (own.code == "timeout" or gave_up):
                 relay.end(
                     Fault(
                         Blame.UNPAID,
@@ -152,8 +153,9 @@ class Relayed(Target):
             elif relay.record.unused and not self._main.retry_safe:
                 relay.depart(f"it ended with {relay.record.unused} recorded replies left")
         fault = relay.fault
-        # Another attempt is free only if it can be a replay.
-        unsafe = not self.resumable or relay.had_effect
+        # Another attempt is free only if it can be a replay, or the run stopped it before its first answer.
+        begun = any(flight.bundle for flight in relay.flights) or bool(fault and fault.blame is not Blame.RUN)
+        unsafe = relay.had_effect or (begun and not self.resumable)
         return msgspec.structs.replace(fault, blame=Blame.MAYBE_PAID) if fault and unsafe else fault
 
     def read(self, raw: Raw, at: float) -> Bundle | Fault:

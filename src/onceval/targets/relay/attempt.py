@@ -156,7 +156,7 @@ class Relay:
         reply = bundle = None
         try:
             asked = Asked.of(model.options.wire, request.body)
-            if found := self.record.take(asked):
+            if found := await self.record.take(asked):
                 flight.slot, differing = found
                 entry |= {"replayed": bool(self._line.history.call(flight.slot).attempts)}
                 entry |= {"differs_in_messages": differing} if differing else {}
@@ -178,11 +178,13 @@ class Relay:
                 self.end(
                     Fault(Blame.MAYBE_PAID if call.in_doubt else Blame.UNPAID, failure.code, failure.detail)
                 )
-        except Parked:
+        except Parked as parked:
             doubt = self._line.history.call(flight.slot).in_doubt
             self.end(
                 Fault(
-                    Blame.MAYBE_PAID if doubt else Blame.RUN, "parked", "the run stopped before its next call"
+                    Blame.MAYBE_PAID if doubt else Blame.RUN,
+                    "parked",
+                    f"the run stopped before its next call: {parked}",
                 )
             )
         except Exception:

@@ -118,6 +118,12 @@ def differences(asked: Asked, recorded: Asked) -> list[int] | None:
     return differing if all(_alike(*pair) for pair in texts) else None
 
 
+def distance(asked: Asked, recorded: Asked, differing: list[int]) -> tuple[int, int]:
+    """How many of those messages differ in more than times and ids, and how many at all."""
+    pairs = ((canonical(asked.messages[n]), canonical(recorded.messages[n])) for n in differing)
+    return sum(_blurred(ours) != _blurred(theirs) for ours, theirs in pairs), len(differing)
+
+
 def _texts(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value

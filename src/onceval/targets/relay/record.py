@@ -4,12 +4,15 @@ import asyncio
 from collections import defaultdict
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from onceval.core.dispatch import Raw
 from onceval.core.history import Call, History
 from onceval.core.line import Line
-from onceval.targets.relay.conversation import Asked, differences, pack, place, unpack
+from onceval.targets.relay.conversation import Asked, differences, distance, pack, place, unpack
 
 REQUEST = "request"  # the kind of trace
+RIGHT_OF_WAY = 0.02  # seconds that an inexact request leaves for a parallel one that fits exactly
 GRACE = 5.0  # seconds that a new call waits for the rest of the record to be asked for
 
 
@@ -39,11 +42,17 @@ class Record:
             if "kept" not in a.slot.rpartition("/")[2] and a.slot in calls and calls[a.slot].bundle
         }
         self._inherited: list[tuple[Asked, Call]] = []
-        if line.earlier and not self.asked:
-            old = ((asked, line.earlier.calls.get(asked.slot)) for asked in requests(line.earlier, line.slot))
-            self._inherited = [(asked, call) for asked, call in old if call and call.bundle]
+        # A request that got no answer keeps its place, or its replay might take the answer of a look-alike.
+        slots = {asked.slot for asked in usable}
+        unanswered = [asked for asked in self.asked if asked.slot not in slots]
+        if line.earlier:
+            old = [(asked, line.earlier.calls.get(asked.slot)) for asked in requests(line.earlier, line.slot)]
+            self._inherited = (
+                [] if self.asked else [(asked, call) for asked, call in old if call and call.bundle]
+            )
+            unanswered += [asked for asked, call in old if not (call and call.bundle)]
         self._waiting: defaultdict[bytes, list[Asked]] = defaultdict(list)
-        for asked in usable:
+        for asked in usable + [replace(asked, slot="") for asked in unanswered]:
             self._waiting[place(asked)].append(asked)
         answered = [calls[a.slot] for a in usable if a.slot in calls] + [call for _, call in self._inherited]
         self.seconds = sum(call.bundle.ms or 0 for call in answered if call.bundle) / 1000
@@ -61,9 +70,13 @@ class Record:
         self.asked.append(asked)
         return asked.slot
 
-    def take(self, asked: Asked) -> tuple[str, list[int]] | None:
+    async def take(self, asked: Asked) -> tuple[str, list[int]] | None:
         """The recorded call at this request's place, and the messages in which the two differ."""
-        candidates = self._waiting.get(key := place(asked), []) if self._waiting else []
+        if not self._waiting or (key := place(asked)) not in self._waiting:
+            return None
+        if all(other.messages[-1:] != asked.messages[-1:] for other in self._waiting[key]):
+            await asyncio.sleep(RIGHT_OF_WAY)
+        candidates = self._waiting.get(key, [])
         fits = [
             (found, n)
             for n, other in enumerate(candidates)
@@ -71,13 +84,15 @@ class Record:
         ]
         if not fits:
             return None
-        differing, index = min(fits, key=lambda fit: len(fit[0]))
+        differing, index = min(
+            fits, key=lambda fit: (*distance(asked, candidates[fit[1]], fit[0]), not candidates[fit[1]].slot)
+        )
         slot = candidates.pop(index).slot
         if not candidates:
             del self._waiting[key]
         self._owed.discard(slot)
         self._taken.set()
-        return slot, differing
+        return (slot, differing) if slot else None
 
     @property
     def unused(self) -> int:

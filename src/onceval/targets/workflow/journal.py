@@ -78,6 +78,10 @@ class Journal:
         ]
         return next(iter(await self._do(*looks) if looks else ()), None)
 
+    def holds(self) -> list[tuple[str, str, str]]:
+        """Resource, trial and step."""
+        return self._run(("SELECT * FROM holds",)) if self._path.exists() else []
+
     async def release(self, trial: str, step: str) -> None:
         await self._do(("DELETE FROM holds WHERE trial = ? AND step = ?", trial, step))
 

@@ -1,12 +1,14 @@
 """One step under its policy: its limits, its resources, and what may follow a crash."""
 
-from contextlib import AsyncExitStack
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 import msgspec
 
 from onceval.core.dispatch import Blame, Bundle, Fault, Finding, Raw, Sender
-from onceval.core.line import Line, Manual, after_begin
+from onceval.core.line import Line, Manual, Parked, after_begin
 from onceval.core.steps import NOT_RUN, OPERATOR
 from onceval.ledger.lock import machine_lock
 from onceval.targets.workflow.journal import Journal
@@ -42,6 +44,26 @@ class Step(Sender):
         advice = "give it `max_usd`" if self.options.kind == "command" else self.work.why_unbounded
         return f"for its step {self.options.id}, {advice}"
 
+    @asynccontextmanager
+    async def resources(self, line: Line, stopping: Callable[[], bool]) -> AsyncIterator[None]:
+        """Taken before the step reserves any money, which their holder may be waiting for."""
+        options = self.options
+        async with AsyncExitStack() as locks:
+            for name, access in options.access.items():
+                lock = machine_lock("resource", name)
+                while not lock.acquire(shared=access == "shared", tries=1):
+                    if stopping():
+                        raise Parked
+                    await asyncio.sleep(0.02)
+                locks.callback(lock.release)
+                if access == "exclusive":
+                    lock.stamp("resource")
+            if holder := await self._journal.holder(options.access, other_than=line.history.id.hex()):
+                resource, other, step = holder
+                state = f"in an unknown state after step {step} of trial {other[:12]}"
+                raise Manual(f"step {options.id} needs {resource}, which is {state}", waits=True)
+            yield
+
     async def perform(self, request: Job, line: Line) -> Raw:
         options, trial = self.options, line.history.id.hex()
         if options.max_usd is not None and (worst := self.worst_case(request) or 0) > options.max_usd:
@@ -50,22 +72,14 @@ class Step(Sender):
                 meta={"over": f"its call may cost ${worst:.6g}, and max_usd is {options.max_usd:g}"},
                 error="max_usd",
             )
-        async with AsyncExitStack() as locks:
-            for name, access in options.access.items():
-                await locks.enter_async_context(
-                    machine_lock("resource", name).held("step", shared=access == "shared")
-                )
-            if holder := await self._journal.holder(options.access, other_than=trial):
-                resource, other, step = holder
-                raise Manual(
-                    f"step {options.id} needs {resource}, which is in an unknown state after step {step} of trial {other[:12]}",
-                    waits=True,
-                )
-            raw = await self._boundary.perform(
-                request, after_begin(line, lambda: self._journal.hold(self._changes, trial, options.id))
-            )
-            if not (isinstance(reading := self.read(raw, 0), Fault) and reading.blame is Blame.MAYBE_PAID):
-                await self._release(line)
+        raw = await self._boundary.perform(
+            request, after_begin(line, lambda: self._journal.hold(self._changes, trial, options.id))
+        )
+        reading = self.read(raw, 0)
+        # One that was cut off may have got half way, unless all that it changes is its workspace.
+        cut_off = reading.code == "timeout" and options.effect != "local"
+        if not (cut_off or (isinstance(reading, Fault) and reading.blame is Blame.MAYBE_PAID)):
+            await self._release(line)
         return raw
 
     async def _release(self, line: Line) -> None:

@@ -9,18 +9,18 @@ import msgspec
 from onceval.core.decide import Policy, next_step
 from onceval.core.decide import Step as Next
 from onceval.core.dispatch import Blame, Bundle, Fault, Finding, Raw, Usage
-from onceval.core.errors import Mistake, Mistakes, suggest
+from onceval.core.errors import Halt, Mistake, Mistakes, suggest
 from onceval.core.fields import lookup
 from onceval.core.history import Call, History
 from onceval.core.identity import as_text
-from onceval.core.line import Line, Manual
+from onceval.core.line import Line, Manual, Parked
 from onceval.core.options import Project
 from onceval.core.steps import STEP
 from onceval.targets.agent.bench import Bench, Unready, why_unready
 from onceval.targets.base import Target
 from onceval.targets.workflow.journal import Journal
 from onceval.targets.workflow.options import WorkflowOptions
-from onceval.targets.workflow.shared import Shared
+from onceval.targets.workflow.shared import Lost, Shared
 from onceval.targets.workflow.step import Step
 from onceval.targets.workflow.work import Job
 from onceval.workspace.repository import SetupFailed
@@ -124,14 +124,29 @@ class WorkflowTarget(Target):
         for step in self._steps:
             outputs = {id: call.bundle.output for id, call in calls.items() if call.bundle}
             job = Job(_given(step, request["values"], outputs), shared, request["workspace"])
-            call = calls[step.options.id] = await line.call_within(STEP + step.options.id, step, job, send)
+            call = calls[step.options.id] = await self._take(step, job, line, send)
             if call.terminal and call.in_doubt:
                 raise Manual(f"step {step.options.id} was cancelled while it ran")
-            if call.bundle and call.bundle.patch is not None:
-                shared.patch = call.bundle.patch
+            if call.bundle and (outcome := call.attempts[-1].outcome):
+                shared.advance(outcome.raw)
             if not call.bundle or call.bundle.crashed:
                 break
         return calls
+
+    async def _take(self, step: Step, job: Job, line: Line, send: bool) -> Call:
+        def stopping() -> bool:
+            """Between steps a stop costs nothing, as long as the workspace can be made again."""
+            return line.stopping.is_set() and not job.shared.state.git_changed
+
+        slot = STEP + step.options.id
+        if not send or line.history.calls.get(slot, Call()).terminal:
+            return await line.call_within(slot, step, job, send)
+        async with step.resources(line, stopping):
+            if path := self.changed():
+                raise Halt("source_changed", f"{path} changed during the run. Put it back to resume.")
+            if stopping():
+                raise Parked
+            return await line.call_within(slot, step, job)
 
     async def perform(self, request: dict[str, Any], line: Line) -> Raw:
         async with self._shared(request) as shared:
@@ -144,6 +159,8 @@ class WorkflowTarget(Target):
             await line.begin()
             try:
                 calls = await self._walk(request, shared, line, send=True)
+            except Lost as error:
+                return Raw(1, msgspec.json.encode(Fault(Blame.REJECTED, "workspace_lost", str(error))))
             except _Unfit as error:
                 return Raw(0, msgspec.json.encode(Bundle(None, "step_failed", True, str(error))))
         id, last = next(reversed(calls.items()))
@@ -157,7 +174,9 @@ class WorkflowTarget(Target):
                 ),
             )
         whole = _whole({id: call.bundle for id, call in calls.items() if call.bundle})
-        change = {"patch": shared.patch.decode(), "start": as_text(whole.trace[0])} if whole.trace else {}
+        change = (
+            {"patch": shared.state.patch.decode(), "start": as_text(whole.trace[0])} if whole.trace else {}
+        )
         return Raw(0, msgspec.json.encode(whole), change)
 
     def read(self, raw: Raw, at: float) -> Bundle | Fault:
@@ -169,7 +188,7 @@ class WorkflowTarget(Target):
 
     async def reconcile(self, request: dict[str, Any], line: Line) -> tuple[Finding, Raw | None]:
         async with self._shared(request) as shared:
-            with suppress(_Unfit):
+            with suppress(_Unfit, Lost):
                 await self._walk(request, shared, line, send=False)
         return Finding.RESUMABLE, None
 

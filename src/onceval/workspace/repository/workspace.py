@@ -10,7 +10,7 @@ from itertools import chain
 from pathlib import Path
 
 from onceval.workspace.repository import files, patches
-from onceval.workspace.repository.git import BRANCH, FILE, Content, Entry, Git
+from onceval.workspace.repository.git import BRANCH, DATE, FILE, Content, Entry, Git
 from onceval.workspace.repository.patches import PatchError
 from onceval.workspace.sandbox import Room
 from onceval.workspace.sandbox.disk import copy, in_thread
@@ -79,6 +79,30 @@ class Workspace(Room):
 
         if names:
             await in_thread(restore)
+
+    async def beyond_patch(self) -> tuple[list[str], bool]:
+        """What a patch leaves out: the empty folders, and whether .git has changed in more than its index."""
+
+        def look() -> tuple[list[str], bool]:
+            empty, changed = [], not (self.tree / ".git").is_dir()
+            for folder, folders, names in os.walk(self.tree):
+                path = Path(folder).relative_to(self.tree)
+                if path.parts[:1] == (".git",):
+                    changed |= any(
+                        name != "index" and os.lstat(f"{folder}/{name}").st_mtime > DATE + 2 for name in names
+                    )
+                elif path.parts and not folders and not names and ".git" not in path.parts:
+                    empty.append(str(path))
+            return sorted(empty), changed
+
+        return await in_thread(look)
+
+    async def make_folders(self, names: list[str]) -> None:
+        """Through `put`, which follows no link."""
+        if markers := {f"{name}/.onceval-folder": b"" for name in names}:
+            await self.put(markers)
+            for marker in markers:
+                (self.tree / marker).unlink()
 
     @contextmanager
     def _repository(self) -> Iterator[Git]:
