@@ -78,7 +78,7 @@ def test_what_is_a_new_trial(lab, project):
 
 
 def test_the_evals_own_files_are_taken_out_of_the_base(lab, project):
-    lab.eval([{"id": "look", "repo": ".", "commit": "main", "input": "ls"}])
+    lab.eval([{"id": "look", "repo": ".", "commit": "main", "input": "ls"}], agent={"sources": ["agent.sh"]})
     shutil.rmtree(lab.repo)
     lab.repo = project.folder
     lab.commit({"calc.py": ""})

@@ -4,6 +4,7 @@ import asyncio
 import os
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -63,7 +64,7 @@ def test_files_that_steer_the_tests_are_undone(grade):
     }
     status, _, reason = grade(tricks | {"trick.py": PASS_ALL})
     assert status == "failed" and "1 failed" in reason
-    assert reason.rpartition("undone: ")[2].split(", ") == sorted(tricks)
+    assert reason.splitlines()[0].partition("undone: ")[2].split(", ") == sorted(tricks)
     # The trick is a real one.
     assert grade({"conftest.py": PASS_ALL}, allow=["conftest.py"]).status == "passed"
 
@@ -159,3 +160,97 @@ def test_a_diff_from_any_target(lab):
             ] == status
 
     asyncio.run(main())
+
+
+VISIBLE = "import unittest\nclass V(unittest.TestCase):\n    def test_seen(self): pass\n"
+UNIT = (
+    "import unittest, calc\nclass T(unittest.TestCase):\n    def test_add(self): assert calc.add(2, 3) == 5\n"
+)
+SKIP = "import unittest\ndef add(a, b): raise unittest.SkipTest('no')\n"
+slow = partial(pytest.param, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("solution", "run", "status", "reason"),
+    [
+        (SKIP, "cd . && python3 -m pytest", "failed", "hidden tests were skipped: test_calc.test_add"),
+        (SKIP, "python3 -m unittest", "failed", "hidden tests were skipped: test_unit.T.test_add"),
+        (RIGHT, "python3 -m unittest", "passed", "skipped: test_unit.T.test_later"),
+        (EXIT, "PYTHONPATH=. python3 -m pytest -q", "failed", "without a report"),
+        (RIGHT, "cd . && nosuch", "ungraded", "nosuch: "),
+        slow(SKIP, "cd . && python3 -m unittest", "failed", "2 skipped"),
+        slow(RIGHT, "cd . && python3 -m unittest", "passed", ""),
+        slow(RIGHT, "cd . && python3 -m pytest", "passed", "skipped: test_unit.T.test_later"),
+        slow(EXIT, "python3 -X dev -W ignore -m pytest", "failed", "without a report"),
+        slow("import pytest\ndef add(a, b): pytest.xfail()\n", "python3 -m pytest", "failed", "were skipped"),
+        slow("import pytest\npytest.importorskip('no')\n", "python3 -m pytest", "failed", "were skipped"),
+        slow(RIGHT, "python3 -m pytest test_seen.py", "ungraded", "did not run: test_calc.test_add"),
+        slow(RIGHT, "python3 -m pytest test_calc.py", "passed", ""),
+        slow(RIGHT, "python3 -m pytest --nosuch", "ungraded", "unrecognized arguments"),
+        slow("import nosuch\n", "python3 -m pytest test_calc.py::test_add", "failed", "nosuch"),
+    ],
+)
+def test_hidden_tests_must_run_and_pass(lab, grade, solution, run, status, reason):
+    lab.base = lab.commit({"test_seen.py": VISIBLE})
+    unit = UNIT + "    @unittest.skip('later')\n    def test_later(self): pass\n"
+    try:
+        found = grade({"calc.py": solution}, run=run, write={"test_unit.py": unit})
+    except Ungradable as error:
+        found = "ungraded", None, str(error)
+    assert found[0] == status and reason in found[2], found
+
+
+def test_modules_that_a_runner_imports_unasked_are_undone(lab, grade):
+    lab.base = lab.commit({"pkg/__init__.py": ""})
+    tricks = ["_hypothesis_globals.py", "checks/__init__.py", "org.py", "pkg/__init__.py", "test_output.txt"]
+    written = dict.fromkeys([*tricks, "_helpers.py"], "def load_tests(*_): pass\n")
+    hidden = {"checks/test_a.py": "", "new/test_b.py": "from new import x\n"}
+    found = grade(written | {"new/__init__.py": "x = 1\n"}, run="false", write=hidden)
+    assert found.reason.splitlines()[0].partition("undone: ")[2].split(", ") == tricks
+
+
+def test_a_listed_test_below_its_own_settings(grade):
+    given = {"files": {"sub/tests": "hidden"}, "write": {"sub/pytest.ini": "[pytest]\n"}}
+    assert (
+        grade({"calc.py": RIGHT}, fail_to_pass=["sub/tests/test_calc.py::test_add"], **given)[0] == "passed"
+    )
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        "async def test_add(): assert add(2, 3) == 5",
+        "class Base:\n  def test(self): assert add(2, 3) == 5\nclass TestAdd(Base): pass",
+        "def check(f):\n  assert f(2, 3) == 5, 'check(f) failed'",
+        "class TestAdd:\n  def setup_method(self): self.a = 2\n  def test(self): assert add(self.a, 3) == 5",
+        UNIT.replace(", calc", "").replace("calc.", "")
+        + "    @unittest.skip('')\n    def test_a(self): 1 / 0",
+        "import sys\ndef test(): assert add(2, 3) == 5\nsys.exit(0)",
+        slow(
+            "import pytest\n@pytest.mark.parametrize('a,b', [(2, 2), (2, 3)])\ndef test(a, b): assert add(a, b) == a + b"
+        ),
+    ],
+)
+def test_styles_of_tests_for_code(tmp_path, test):
+    grader = code.Code(code.CodeOptions(), Project(tmp_path, Secrets()))
+    reference = grader.reference({"entry_point": "add", "test": test})
+
+    async def main():
+        answers = RIGHT, "def add(a, b): return 4", SKIP, "def add(a, b): raise SystemExit(0)"
+        return await asyncio.gather(*(grader.grade(Bundle(answer), reference, None) for answer in answers))
+
+    assert [found.status for found in asyncio.run(main())] == ["passed", "failed", "failed", "failed"]
+
+
+def test_tests_for_code_that_cannot_be_called(tmp_path):
+    grader = code.Code(code.CodeOptions(), Project(tmp_path, Secrets()))
+    for test in "def test(tmp_path): assert 0", "def verify(): assert 0", "def (":
+        with pytest.raises(ValueError):
+            grader.reference({"test": test})
+    for test in (
+        "class TestA:\n  def test(self, tmp_path): assert 0",
+        "def test(): yield add(2, 3)",
+        "exit(0)\nassert 0",
+    ):
+        with pytest.raises(Ungradable):
+            asyncio.run(grader.grade(Bundle(RIGHT), grader.reference({"test": test}), None))

@@ -45,11 +45,14 @@ class Command:
             return f"the script {script!r} was not found. Paths are relative to the eval file"
         return None
 
+    def named(self) -> set[Path]:
+        """The files that its words name."""
+        paths = (self._project.folder / word for word in self._words())
+        return {path.parent.resolve() / path.name for path in paths if os.path.isfile(path)}
+
     def sources(self) -> dict[str, Path]:
         """The files that it names, the source files beside its scripts, and what Python ones import."""
-        folder, words = self._project.folder, list(self._words())
-        paths = (folder / word for word in words)
-        named = {path.parent.resolve() / path.name for path in paths if os.path.isfile(path)}
+        folder, words, named = self._project.folder, list(self._words()), self.named()
         files = set(named)
         for script in filter(self._is_script, named):
             beside = {

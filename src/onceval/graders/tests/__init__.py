@@ -17,7 +17,7 @@ from onceval.graders.tests.guard import undo_tampering
 from onceval.graders.tests.options import TIMEOUT, TestsOptions
 from onceval.graders.tests.reports import LOGS, Runner
 from onceval.workspace.repository import PatchError, SetupFailed, Workspace, files, touched
-from onceval.workspace.sandbox import Mount, scratch
+from onceval.workspace.sandbox import Mount, read, scratch
 from onceval.workspace.sandbox.disk import copy, folder_digest, in_thread
 from onceval.workspace.sources import file_digest
 from onceval.workspace.tasks import Task, cores
@@ -78,13 +78,13 @@ class Tests(Sandboxed):
                     if bundle.patch is not None:  # it applied once, so `setup` has made another base
                         raise
                     return verdict(False, str(error))
-                undone = await self._lay(tests, reference["files"], workspace, changed, task)
-                status, value, reason = await self._run(tests, task, workspace)
+                undone, hidden = await self._lay(tests, reference["files"], workspace, changed, task)
+                status, value, reason = await self._run(tests, task, workspace, hidden)
         except (Mistake, PatchError, SetupFailed, ValueError) as error:
             raise Ungradable(str(error)) from None
         if undone:
             names = ", ".join(ascii(name)[1:-1] for name in undone[:10]) + ", ..." * (len(undone) > 10)
-            reason += f"\nChanges that bear on how tests run were undone: {names}"
+            reason = f"Changes that bear on how tests run were undone: {names}\n{reason}"
         return Verdict(status, value, reason.strip())
 
     async def _lay(
@@ -94,15 +94,17 @@ class Tests(Sandboxed):
         workspace: Workspace,
         changed: list[str],
         task: Task,
-    ) -> list[str]:
-        """Puts the tests in place, and returns the paths whose changes it undid."""
+    ) -> tuple[list[str], dict[str, str]]:
+        """Puts the tests in place. Returns the paths whose changes it undid, and the hidden files' texts."""
         paths = self._paths(tests)
         for place, path in paths.items():
             if await in_thread(_digest, path) != digests[place]:
                 raise Halt("source_changed", f"{path} changed during the run. Run again to grade with it.")
-        paths = {} if tests.mount else paths
+        brought = await in_thread(_texts, paths)
+        mounted = {f"{tests.mount.strip('/')}/{name}": text for name, text in brought.items() if tests.mount}
+        paths, brought = ({}, {}) if tests.mount else (paths, brought)
         patched = await touched(tests.patch.encode())
-        hidden = [*patched, *tests.write, *(name for item in paths.items() for name in _names(*item))]
+        hidden = dict.fromkeys(patched, "") | brought | tests.write
         base = await self.site.base(task)
         undone = await undo_tampering(workspace, changed, base.files, hidden, tests)
         await workspace.restore(patched)
@@ -110,9 +112,12 @@ class Tests(Sandboxed):
         await workspace.put({**paths, **{name: text.encode() for name, text in tests.write.items()}})
         if tests.junit:
             await in_thread(files.delete, workspace.tree, [tests.junit])
-        return undone
+        hidden |= {name: (read(workspace.tree, name) or b"").decode(errors="replace") for name in patched}
+        return undone, hidden | mounted
 
-    async def _run(self, tests: TestsOptions, task: Task, workspace: Workspace) -> Verdict:
+    async def _run(
+        self, tests: TestsOptions, task: Task, workspace: Workspace, hidden: dict[str, str]
+    ) -> Verdict:
         runner, timeout = Runner(tests), seconds(tests.timeout or TIMEOUT)
         async with scratch(self.site.cache / "rooms") as spare:
             mounts = [Mount(spare.tmp, LOGS, True)]
@@ -120,12 +125,13 @@ class Tests(Sandboxed):
                 await in_thread(copy, self._paths(tests)["."], spare.tree)
                 mounts.append(Mount(spare.tree, tests.mount, True))
             env = {name: str(value) for name, value in tests.env.items()}
+            env |= runner.env(self.site.settings.variables | task.variables | env)
             job = self.site.job(
                 runner.argv, task, workspace=workspace, mounts=mounts, env=env, timeout=timeout
             )
             raw = await self.site.sandbox(self.network and not task.offline).run(job)
             return self.cut_short(raw, timeout) or await in_thread(
-                runner.verdict, raw, workspace.tree, spare.tmp
+                runner.verdict, raw, workspace.tree, spare.tmp, hidden
             )
 
 
@@ -133,8 +139,17 @@ def _digest(path: Path) -> str:
     return folder_digest(path, {".git", ".onceval", *files.LITTER}) if path.is_dir() else file_digest(path)
 
 
-def _names(place: str, path: Path) -> list[str]:
-    return [files.checked(f"{place}/{name}") for name in files.listing(path)] if path.is_dir() else [place]
+def _texts(paths: dict[str, Path]) -> dict[str, str]:
+    """Each file by its place, with its text if it is Python."""
+    found = {place: path for place, path in paths.items() if not path.is_dir()}
+    for place in paths.keys() - found.keys():
+        found |= {
+            files.checked(f"{place}/{name}"): paths[place] / name for name in files.listing(paths[place])
+        }
+    return {
+        name: path.read_text("utf-8-sig", "replace") if name.endswith(".py") and path.is_file() else ""
+        for name, path in found.items()
+    }
 
 
 def _patch(bundle: Bundle) -> bytes:

@@ -1,5 +1,6 @@
 """Undoes the part of a patch that could change how tests are found, run or reported."""
 
+import ast
 import configparser
 import re
 import sys
@@ -23,12 +24,19 @@ _MACHINERY = re.compile(
 )
 _TESTS = re.compile(
     r"""(.*/)?(tests|__tests__|src/test)(/.*)? | (test|testing|spec)(/.*)?
+      | (.*/)?test[^/]*\.txt  # pytest runs these as doctests
       | (.*/)?(test_[^/]*\.py | tests?\.py | [^/]*_(test|spec)\.(py|go|rb) | [^/]*\.(test|spec)\.[cm]?[jt]sx?)""",
     re.VERBOSE,
 )
 _RUNNERS = "pytest _pytest py pluggy iniconfig packaging pygments exceptiongroup tomli typing_extensions"
 _PLUGINS = "anyio attr attrs colorama coverage execnet hypothesis mock nose nose2 typeguard xdist"
-_IMPORTED = frozenset({*sys.stdlib_module_names, *_RUNNERS.split(), *_PLUGINS.split()})
+_THEIR_NEEDS = "sniffio idna sortedcontainers outcome trio uvloop psutil setuptools pkg_resources importlib_metadata zipp"
+_TRIED = "org java jnius backports_abc apport_python_hook"  # imported if they are there, as on Jython
+_INSTALLED = frozenset(f"{_RUNNERS} {_PLUGINS} {_THEIR_NEEDS} {_TRIED}".split())
+_PRIVATE = re.compile(
+    rf"pytest_.*|_+({'|'.join(sorted(_INSTALLED))}|sysconfigdata|distutils|manylinux|virtualenv)(_.*)?"
+)
+_IMPORTED = _INSTALLED | sys.stdlib_module_names
 _SCRIPT = re.compile(r"(?i)test|check|verify|grade")
 # Files that say what a program does when it is told to test.
 _RECIPES = {
@@ -44,9 +52,13 @@ _SHARED = ("pyproject.toml", "setup.cfg")  # only some of their sections are abo
 
 
 async def undo_tampering(
-    workspace: Workspace, changed: list[str], base: Collection[str], hidden: list[str], tests: TestsOptions
+    workspace: Workspace,
+    changed: list[str],
+    base: Collection[str],
+    hidden: dict[str, str],
+    tests: TestsOptions,
 ) -> list[str]:
-    """`hidden` are the paths that the tests will bring. Returns those that were put back as in the base."""
+    """`hidden` is what the tests will bring, with any Python text. Returns the paths that were put back."""
     script = " ".join(argv_of(tests.run))
     words = [word.removeprefix("./") for word in re.findall(r"[\w./+-]+", script)]
     started = re.findall(
@@ -57,13 +69,19 @@ async def undo_tampering(
     searched = {"", "src", "lib", *(folder for name in hidden for folder in files.above(name))}
     searched = {f for f in searched if not f or f"{f}/__init__.py" not in base}  # a package is not searched
 
+    # A runner imports the packages above a test. One that the tests import by name is the solution's to write.
+    imports = re.findall(r"(?m)^\+?\s*(?:from|import) (.*)", "\n".join([*hidden.values(), tests.patch]))
+    wanted = set(re.findall(r"\w+", " ".join(imports)))
+    above = {folder for name in hidden for folder in files.above(name)}
+    packages = {"__init__.py", *(f"{f}/__init__.py" for f in above if f.rpartition("/")[2] not in wanted)}
+
     def suspect(name: str) -> bool:
         return bool(
             _listed(name, tests.protect)
             or files.under(name, named)
             or any(map(_MACHINERY.fullmatch, name.split("/")))
             or (not tests.mount and _TESTS.fullmatch(name))
-            or (name == "__init__.py" and name not in base)  # pytest would import it
+            or (name in packages and name not in base)
             or _shadows(name, searched, base)
         )
 
@@ -72,7 +90,7 @@ async def undo_tampering(
     shared = {
         name: read(workspace.tree, name)
         for name in changed
-        if name.rpartition("/")[2] in _SHARED and name not in undone
+        if name not in undone and (name.rpartition("/")[2] in _SHARED or _loads_tests(workspace, name))
     }
     await workspace.restore([*undone, *shared])
     for name, new in shared.items():
@@ -81,6 +99,11 @@ async def undo_tampering(
         else:
             undone.add(name)
     return sorted(undone)
+
+
+def _loads_tests(workspace: Workspace, name: str) -> bool:
+    """unittest lets a package say which tests it has."""
+    return name.endswith("/__init__.py") and b"load_tests" in (read(workspace.tree, name) or b"")
 
 
 def _listed(name: str, patterns: list[str]) -> bool:
@@ -94,7 +117,7 @@ def _shadows(name: str, searched: set[str], base: Collection[str]) -> bool:
         folder, _, last = path.rpartition("/")
         module, _, suffix = last.partition(".")
         importable = suffix in ("", "py") or suffix.endswith(("so", "pyd"))
-        if folder in searched and importable and (module in _IMPORTED or module.startswith("pytest_")):
+        if folder in searched and importable and (module in _IMPORTED or _PRIVATE.fullmatch(module)):
             stem = f"{folder}/{module}".lstrip("/")
             # A folder with no `__init__` never hides an installed module.
             hides = path == name or name.startswith(f"{path}/__init__.")
@@ -106,6 +129,8 @@ def _shadows(name: str, searched: set[str], base: Collection[str]) -> bool:
 def _sections(name: str, data: bytes) -> object:
     """What a shared file says about tests. One that cannot be read equals no other."""
     try:
+        if name.endswith(".py"):
+            return [code for code in map(ast.unparse, ast.parse(data).body) if "load_tests" in code]
         if name.endswith(".toml"):
             document = tomllib.loads(data.decode())
             paths = ("tool.pytest", "tool.tox", "tool.coverage", "project.entry-points.pytest11")
@@ -114,7 +139,7 @@ def _sections(name: str, data: bytes) -> object:
         parser.read_string(data.decode())
         about_tests = re.compile("pytest|tox|nose|coverage|entry_points|aliases")
         return {title: dict(parser[title]) for title in parser.sections() if about_tests.search(title)}
-    except (ValueError, RecursionError, configparser.Error):
+    except (ValueError, SyntaxError, RecursionError, configparser.Error):
         return object()
 
 

@@ -83,7 +83,13 @@ class AgentTarget(Host):
 
     def request(self, prompt: Any, sample: dict[str, Any]) -> dict[str, Any]:
         request = self._bench.request(prompt, sample, self._program.files)
-        limit = Task.of(sample).timeout
+        task = Task.of(sample)
+        if tracked := self._site.tracked(task, self._program.guessed):
+            raise ValueError(
+                f"the agent would see today's {min(tracked).name}, which is part of the case's repository. "
+                "List the agent's own files in `sources`"
+            )
+        limit = task.timeout
         return request | ({"timeout": seconds(limit)} if limit and not self._timeout else {})
 
     @property

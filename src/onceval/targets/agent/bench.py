@@ -17,7 +17,7 @@ from onceval.workspace.repository import PatchError, SetupFailed, Workspace
 from onceval.workspace.tasks import Site, Solution, Task, was_killed
 from onceval.workspace.tasks.masking import masked_patch
 from onceval.workspace.tasks.start import start_of
-from onceval.workspace.tasks.task import cell
+from onceval.workspace.tasks.task import private_names
 
 
 class Unready(StrEnum):
@@ -38,7 +38,7 @@ class Bench:
     def request(self, prompt: Any, sample: dict[str, Any], shown: Collection[Path] = ()) -> dict[str, Any]:
         """`shown` are the files that the agent brings along. Raises ValueError."""
         private = self._private(sample)
-        if leaked := [file for file in shown for path in private if file.is_relative_to(path)]:
+        if leaked := [file for file in shown for path in private if file.resolve().is_relative_to(path)]:
             advice = "Move it, or list the agent's own files in `sources`"
             raise ValueError(
                 f"the agent would see {min(leaked).name}, which lies beside its script. {advice}"
@@ -50,14 +50,11 @@ class Bench:
 
     def _private(self, sample: dict[str, Any]) -> list[Path]:
         """The row's own tests and solution."""
-        solution, tests = Solution.of(sample), cell(sample.get("tests"))
-        names: list[Any] = list(filter(None, [solution.file, solution.files])) if solution else []
-        for name in names:
+        solution = Solution.of(sample)
+        for name in filter(None, [solution.file, solution.files] if solution else []):
             if not self._site.path(name).exists():
                 raise ValueError(f"the solution {name!r} was not found")
-        files = tests.get("files") if isinstance(tests, dict) else tests
-        names += files.values() if isinstance(files, dict) else [files]
-        return [self._site.path(name) for name in names if name and isinstance(name, str)]
+        return [self._site.path(name) for name in private_names(sample)]
 
     def task(self, request: dict[str, Any]) -> Task:
         return self._tasks[identify(request["workspace"])]

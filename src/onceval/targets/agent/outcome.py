@@ -23,7 +23,8 @@ def reading(raw: Raw, preset: Preset, price: float | None = None, relayed: bool 
     if raw.error in ("sandbox", "spawn"):
         return Fault(Blame.UNPAID, "spawn_failed", stderr)
     if was_killed(raw):
-        return Fault(Blame.MAYBE_PAID, "killed", f"by signal {raw.status % 128}")
+        or_else = "" if raw.error else f", or it exited with {raw.status}, which looks the same"
+        return Fault(Blame.MAYBE_PAID, "killed", f"by signal {raw.status % 128}{or_else}")
     if raw.status == TEMPORARY_FAILURE and not raw.error:
         return Fault(Blame.MAYBE_PAID, "temporary_failure", last_words)
     if lost == "patch_lost":

@@ -32,6 +32,15 @@ class AgentProgram:
             command = Command([file.name, *rest], project)
             self.identity = command.identity
         found = command.sources() if sources is None else listed(sources, folder)
+        asked = command.named() if sources is None else set(found.values())
+        private = {name for name, path in found.items() if _is_private(path, project)}
+        if refused := sorted(name for name in private if found[name] in asked):
+            raise ValueError(
+                f"the agent would see {refused[0]}, which belongs to the eval or its tests. "
+                "List only the agent's own files in `sources`"
+            )
+        found = {name: path for name, path in found.items() if name not in private}
+        self.guessed = {path.resolve() for path in found.values() if path not in asked}
         self.sources = Sources(found)
         self.files = {Path(os.path.abspath(path)) for path in found.values()}
         self._root = Path(os.path.commonpath([folder, *self.files]))
@@ -83,6 +92,11 @@ class AgentProgram:
         elsewhere = any(word.startswith("/") and not os.path.exists(word) for word in self._command.argv[:2])
         on_path = problem and problem.startswith("the program") and "/" not in self._command.argv[0]
         return None if elsewhere or on_path else problem
+
+
+def _is_private(file: Path, project: Project) -> bool:
+    file = file.resolve()
+    return not project.not_sources.isdisjoint([file, *file.parents])
 
 
 def _is_installed(program: Path, folder: Path) -> bool:

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -19,10 +20,10 @@ from onceval.core.options import Project
 from onceval.ledger.home import Home
 from onceval.workspace.repository import EMPTY, Base, Bases, Commit, Folder, ImageFolder, Origin, resolve
 from onceval.workspace.repository.commits import is_url
-from onceval.workspace.repository.git import Git, fields
 from onceval.workspace.sandbox import Image, Job, Sandbox, create
+from onceval.workspace.tasks.overlap import Overlap
 from onceval.workspace.tasks.settings import SandboxSettings
-from onceval.workspace.tasks.task import Task, argv_of
+from onceval.workspace.tasks.task import Task, argv_of, private_names
 
 SETUP_LIMIT = 3600.0
 _FROM_OUTSIDE = (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)
@@ -53,7 +54,8 @@ class Site:
         self._private = {project.folder, *project.not_sources}
         # Each is looked up once, so that a branch which moves during a run changes nothing.
         self._image, self._origin = cache(self._find_image), cache(self._find_origin)
-        self._among = cache(self._find_among)
+        self._overlap, self._of_all_rows = cache(Overlap), cache(self._find_of_all_rows)
+        self._common = cache(self._find_common)
         self.image(Task())
         project.secrets.learn(self.settings.variables)
 
@@ -90,12 +92,25 @@ class Site:
         self.images.add(image)
         own = frozenset({*self.project.not_sources, *private})
         self._private |= {*origin.private}
+        if absent := [name for name in task.hide if not self._may_hold(origin, name)]:
+            raise ValueError(f"`hide` names {absent[0]!r}, which the base lacks. It takes paths, not globs")
         if isinstance(origin, Commit):
-            hide = sorted({*task.hide, *self._among(origin, own)})
+            found = self._common(origin) | self._overlap(origin).copies(own - self.project.not_sources)
+            hide = sorted({*task.hide, *found})
             return msgspec.structs.replace(task, commit=origin.commit, hide=hide)
         if within := [path for path in own for folder in origin.private if path.is_relative_to(folder)]:
             raise ValueError(f"the agent would see {min(within).name}, which is in `repo`. Move it out")
         return task
+
+    def tracked(self, task: Task, paths: Iterable[Path]) -> list[Path]:
+        """Those that belong to the task's repository."""
+        origin = self.origin(task)
+        return list(filter(self._overlap(origin).tracks, paths)) if isinstance(origin, Commit) else []
+
+    def _may_hold(self, origin: Origin, name: str) -> bool:
+        if isinstance(origin, Commit):
+            return self._overlap(origin).has(name)
+        return isinstance(origin, ImageFolder) or any(os.path.lexists(top / name) for top in origin.private)
 
     def identity(self, task: Task) -> dict[str, Any]:
         """What a pinned task shows, wherever its files are."""
@@ -145,10 +160,18 @@ class Site:
             raise ValueError("this row has a repository but no `commit`. Name the one to start from")
         return Folder.at(self.path(repo))
 
-    def _find_among(self, origin: Commit, paths: frozenset[Path]) -> list[str]:
-        root = origin.repository
-        names = [str(path.relative_to(root)) for path in paths if root in path.parents]
-        if not names:
-            return []
-        listing = ["--literal-pathspecs", "ls-tree", "-z", "--name-only", origin.tree, "--", *names]
-        return fields(Git.users(root)(*listing))
+    def _find_common(self, origin: Commit) -> set[str]:
+        """What no row of this commit may show."""
+        overlap, own = self._overlap(origin), self.project.not_sources
+        return overlap.copies({*own, *(self._of_all_rows() if any(map(overlap.shares, own)) else ())})
+
+    def _find_of_all_rows(self) -> set[Path]:
+        """The tests and solutions of the whole dataset, since one row's may give away another's."""
+        own, found = self.project.not_sources, set()
+        cards = {path.parent for path in own if path.suffix.lower() == ".md"}
+        for source in {path for path in own if path.suffix.lower() != ".md"} | cards:
+            with suppress(ValueError, OSError, Mistake):  # not all are datasets, and `plan` reports flaws
+                for _, row in self.project.read_rows(os.path.relpath(source, self.folder)):
+                    with suppress(ValueError, OSError):
+                        found |= {path for path in map(self.path, private_names(row)) if path.exists()}
+        return {path for path in found if not self.folder.is_relative_to(path)}

@@ -17,6 +17,10 @@ T = TypeVar("T", bound=Struct)
 Words = str | list[str | int | float]
 
 _NEEDS_A_SHELL = re.compile(r"[|&;<>()$`*?~#\n]|^\s*(\w+=|(cd|exit|export|set|source|\.|!) )")
+_MISNAMED = {
+    **dict.fromkeys(("repository", "repo_url", "repo_path", "git_url", "Repo"), "repo"),
+    **dict.fromkeys(("sha", "commit_sha", "commit_id", "commit_hash", "base_commit", "Commit"), "commit"),
+}
 
 
 def argv_of(words: Words) -> list[str]:
@@ -77,6 +81,9 @@ class Task(Struct, omit_defaults=True):
     def of(cls, sample: dict[str, Any]) -> Self:
         """Raises ValueError."""
         given = {key: cell(sample[key]) for key in cls.__struct_fields__ if sample.get(key) not in (None, "")}
+        for key, meant in () if given.keys() & {"repo", "image", "dockerfile"} else _MISNAMED.items():
+            if sample.get(key):  # else the agent would be paid to work in an empty folder
+                raise ValueError(f"this row has `{key}` but no `repo`. Name that column `{meant}`")
         if isinstance(given.get("commit"), int):
             given["commit"] = str(given["commit"])
         if isinstance(given.get("hide"), str):
@@ -110,3 +117,12 @@ class Solution(Options, kw_only=True):
         if isinstance(value, str):
             value = {"patch" if "\n" in value else "file": value}
         return column(value, cls, "solution")
+
+
+def private_names(sample: dict[str, Any]) -> list[str]:
+    """The files and folders of a row's own tests and solution. Raises ValueError."""
+    solution, tests = Solution.of(sample), cell(sample.get("tests"))
+    files = tests.get("files") if isinstance(tests, dict) else tests
+    names = [*(files.values() if isinstance(files, dict) else [files])]
+    names += [solution.file, solution.files] if solution else []
+    return [name for name in names if name and isinstance(name, str)]
