@@ -125,3 +125,11 @@ def test_preflight_finds_a_bad_key_for_free(project, provider):
     assert "OPENAI_API_KEY" in message
     assert "sk-wrong" not in message
     assert provider.log == []
+
+
+def test_one_other_rate_limit_is_no_crowd(project, provider):
+    provider.retry_after = 0.05
+    rows = sums(6, {0: "[429-always]", 1: "[429-once]"})
+    project.eval(rows, targets=[model(provider)], max_infra_attempts=3)
+    assert project.counts("run", code=3) == {"passed": 5, "blocked": 1}
+    assert len(project.export()[0]["attempts"]) == 3

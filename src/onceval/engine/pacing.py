@@ -175,7 +175,7 @@ class Pacing:
         if outage := endpoint.outage:
             outage.fault = fault
             outage.paid_probes += ticket.outage is outage and fault.blame is Blame.MAYBE_PAID and not limited
-        return limited and before is not None and before < endpoint.recoveries
+        return limited and before is not None and endpoint.recoveries >= max(before + 1, SEVERAL)
 
     async def shared(self, ticket: Ticket, fault: Fault) -> bool:
         """Whether the failure was the whole endpoint's. Waits a moment, for those in flight to tell."""
