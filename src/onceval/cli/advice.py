@@ -6,6 +6,8 @@ from typing import Any
 
 from onceval.cli.subject import Subject
 from onceval.core.notes import Selection
+from onceval.core.records import ALIKE
+from onceval.core.steps import NEEDS_RESOLVE
 
 
 def next_steps(report: dict[str, Any], subject: Subject, selection: Selection) -> Iterator[tuple[str, str]]:
@@ -19,20 +21,20 @@ def next_steps(report: dict[str, Any], subject: Subject, selection: Selection) -
         yield subject.command("stop"), "stop it, and lose nothing"
         return
     if waiting := [
-        kind for target in report["targets"] for kind in target["codes"] if kind["code"] == "needs_resolve"
+        kind for target in report["targets"] for kind in target["codes"] if kind["code"] == NEEDS_RESOLVE
     ]:
         trial = waiting[0]["example"]["trial"][:12]
         yield (
             subject.command("resolve", trial, "--not-run", "--reason", "HOW YOU KNOW"),
             "or --ran --output TEXT, or --give-up",
         )
-    elif (report["stop"] or {}).get("reason") == "needs_resolve":
+    elif (report["stop"] or {}).get("reason") == NEEDS_RESOLVE:
         yield subject.command("resolve"), "list what holds the resource"
     if report["state"] == "stopped":
         yield (
             subject.command("run", *_options(subject, selection)),
             "once that is mended"
-            if report["stop"]["reason"] == "crashing_alike"
+            if report["stop"]["reason"] == ALIKE
             else "resume, paying only for what was never sent",
         )
         return

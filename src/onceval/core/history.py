@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from onceval.core.dispatch import Bundle, Finding
+from onceval.core.dispatch import Bundle, Fault, Finding, Sender
 from onceval.core.identity import digest
 from onceval.core.records import (
     TARGET,
@@ -63,6 +63,18 @@ class Call(Struct):
         last = self.attempts[-1]
         return last.failure.doubt if last.failure else not (last.outcome or last.intent.resumable)
 
+    def reading(self, sender: Sender) -> Bundle | Fault | None:
+        """What the outcome of an open attempt says."""
+        if self.terminal or not self.attempts or (last := self.attempts[-1]).failure or not last.outcome:
+            return None
+        return sender.read(last.outcome.raw, last.intent.at)
+
+    def maybe_lost(self, lost_at: float | None) -> bool:
+        """Whether records were lost at that time, and no attempt has been presumed for them since."""
+        return lost_at is not None and not any(
+            attempt.intent.presumed and attempt.intent.at >= lost_at for attempt in self.attempts
+        )
+
     def charges(self) -> Iterator[Charge]:
         for attempt in self.attempts:
             usd = attempt.failure.usd if attempt.failure else self.terminal.usd if self.terminal else None
@@ -102,7 +114,8 @@ class History:
         self.length += 1
 
     def _add_score(self, score: Score) -> None:
-        terminal = self.calls.get(score.slot, Call()).terminal
+        call = self.calls.get(score.slot)
+        terminal = call.terminal if call else None
         if terminal is None or terminal.ending != "answered":
             raise Breach("a score has no canonical attempt")
         earlier = self.scores.setdefault(score.key, [])

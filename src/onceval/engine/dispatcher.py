@@ -62,11 +62,8 @@ class Dispatcher:
 
     async def settle(self, act: Act) -> None:
         """Returns once the call has its terminal. Raises Stopped or Held if it has none yet."""
-        call, policy = (
-            act.call,
-            self._policy(act),
-        )
-        reading = self._read(act)
+        call, policy = act.call, self._policy(act)
+        reading = act.call.reading(act.sender)
         while (step := next_step(call, reading, policy)) is not Step.NOTHING:
             if reading and act.hold and act.hold(reading):
                 raise Held
@@ -83,7 +80,7 @@ class Dispatcher:
     async def _take(self, step: Step, act: Act, reading: Reading, policy: Policy) -> Reading:
         """Gives the reading of the new outcome, if the step brought one."""
         match step, reading:
-            case Step.DISPATCH, _ if self._maybe_lost(act):
+            case Step.DISPATCH, _ if act.call.maybe_lost(act.lost_at):
                 self._presume(act)
             case Step.DISPATCH, _:
                 return await self._dispatch(act)
@@ -99,13 +96,6 @@ class Dispatcher:
 
     def _append(self, act: Act, record: Record) -> None:
         self.journal.batch.append(act.history, record)
-
-    def _read(self, act: Act) -> Reading:
-        """What the outcome of an open attempt says."""
-        call = act.call
-        if call.terminal or not call.attempts or (last := call.attempts[-1]).failure or not last.outcome:
-            return None
-        return act.sender.read(last.outcome.raw, last.intent.at)
 
     async def _dispatch(self, act: Act, repay: bool = False) -> Reading:
         if act.ticket and not act.sender.gathers:  # pauses of their own would scatter a batch's calls
@@ -137,7 +127,7 @@ class Dispatcher:
                 if raw.status == 200 and not raw.error:
                     self.pacing.leave(place.pop())
                 await self.journal.synced()
-                reading = self._read(act)
+                reading = act.call.reading(act.sender)
                 assert reading
                 usd = self._own_cost(act, reading)
                 self._learn(act, ticket, reading)
@@ -229,7 +219,7 @@ class Dispatcher:
     async def _reconcile(self, act: Act, fault: Fault | None, policy: Policy) -> Reading:
         attempt = act.call.attempts[-1]
         finding, raw = await self._ask(act)
-        if finding is not Finding.TERMINAL and (attempt.intent.presumed or self._maybe_lost(act)):
+        if finding is not Finding.TERMINAL and (attempt.intent.presumed or act.call.maybe_lost(act.lost_at)):
             finding = Finding.AMBIGUOUS  # the lost ledger may have gone on to attempts that we cannot name
         # An attempt that was only waiting for the next run has not failed.
         if not attempt.failure and (fault or not attempt.intent.resumable or finding is Finding.AMBIGUOUS):
@@ -244,7 +234,7 @@ class Dispatcher:
                 assert raw
                 self.accept(act, raw)
                 await self.journal.synced()
-                return self._read(act)
+                return act.call.reading(act.sender)
             case Remedy.RESUME:
                 return await self._send(act, lambda _: recovery, pays=False)  # its reservation still stands
             case _ if not attempt.failure:  # it has been resumed too often
@@ -292,20 +282,13 @@ class Dispatcher:
 
     def void(self, act: Act) -> bool:
         """Sets a held outcome aside as the whole run's fault, which leaves the trial pending. Not if it has a cost."""
-        reading = self._read(act)
+        reading = act.call.reading(act.sender)
         assert reading
         if usd := self._own_cost(act, reading):
             return False
         detail = self.secrets.clean(reading.detail)
         self._append(act, Failure(act.slot, len(act.call.attempts), ALIKE, detail, False, False, usd))
         return True
-
-    @staticmethod
-    def _maybe_lost(act: Act) -> bool:
-        since = act.lost_at
-        return since is not None and not any(
-            a.intent.presumed and a.intent.at >= since for a in act.call.attempts
-        )
 
     def _presume(self, act: Act) -> None:
         at = max(time.time(), act.lost_at or 0)

@@ -12,6 +12,7 @@ from typing import Generic, TypeVar
 
 from onceval.core.dispatch import Blame, Bundle, Fault
 from onceval.core.errors import Halt
+from onceval.core.records import ALIKE
 from onceval.engine.pacing import Endpoint
 
 SAMPLES = 10
@@ -84,7 +85,7 @@ class Opening(Generic[T]):
             return None
         what = "still fails" if self._wary else f"failed alike in its first {len(self.held)} trials"
         return Halt(
-            "crashing_alike",
+            ALIKE,
             f"{self.label} {what}, so its set-up is suspect:\n{self._first[1]}\n"
             "The next run tries one trial. If that works, or with --yes, those that were set aside are called again.",
         )

@@ -117,10 +117,9 @@ class Survey:
         return not may_repeat and _is_hole(history)
 
     def _has_answer(self, slot: Slot, history: History) -> bool:
-        last = history.target.attempts[-1]
-        if not self._targets or last.failure or not last.outcome:
+        if not self._targets:
             return False
-        return isinstance(self._targets[slot.arm].target.read(last.outcome.raw, last.intent.at), Bundle)
+        return isinstance(history.target.reading(self._targets[slot.arm].target), Bundle)
 
     def _price(self, slot: Slot, arm: ArmSurvey) -> None:
         if not self._targets:

@@ -5,7 +5,7 @@ from typing import Any
 
 from onceval.core.decide import Policy, Remedy, Step, next_step, remedy
 from onceval.core.dispatch import Finding
-from onceval.core.history import Call, History
+from onceval.core.history import History
 from onceval.core.identity import trial_id
 from onceval.core.plan import Slot, slots, unpack_draws
 from onceval.core.results import assess
@@ -44,14 +44,11 @@ def _standing(proposal: Proposal, slot: Slot, draw: int, history: History) -> tu
         return ("terminal", actions[result]) if result in actions else None
     policy = Policy(proposal.eval.settings.max_infra_attempts, target.retry_safe)
     last = call.attempts[-1] if call.attempts else None
-    reading = (
-        target.read(last.outcome.raw, last.intent.at) if last and last.outcome and not last.failure else None
-    )
-    step = next_step(call, reading, policy)
+    step = next_step(call, call.reading(target), policy)
     status = "dispatched_without_terminal" if last else "never_started"
     may_repay = proposal.eval.budget.repay_usd > 0
     lost_at = proposal.losses.when(proposal.design, slot, draw)
-    if step is Step.DISPATCH and lost_at is not None and not _presumed(call, lost_at):
+    if step is Step.DISPATCH and call.maybe_lost(lost_at):
         action = Remedy.RETRY if target.retry_safe else Remedy.REPAY if may_repay else Remedy.DOUBT
         return "lost", action.value
     if step is Step.RECONCILE and last and last.intent.resumable and assess(history, []).result == "pending":
@@ -62,7 +59,3 @@ def _standing(proposal: Proposal, slot: Slot, draw: int, history: History) -> tu
         otherwise = remedy(call, Finding.AMBIGUOUS, policy, may_repay)
         return status, f"reconcile; if nobody knows, {otherwise.value}"
     return status, step.value
-
-
-def _presumed(call: Call, since: float) -> bool:
-    return any(attempt.intent.presumed and attempt.intent.at >= since for attempt in call.attempts)

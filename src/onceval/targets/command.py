@@ -1,7 +1,6 @@
 """A program that reads the input on stdin and prints its answer."""
 
 import os
-import signal
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +16,10 @@ from onceval.targets.base import PricedOptions
 from onceval.targets.door import Door, Host
 from onceval.workspace import process
 from onceval.workspace.command import Command
+from onceval.workspace.process import FROM_OUTSIDE
 from onceval.workspace.sources import Sources, listed
 
 TEMPORARY_FAILURE = 75
-_FROM_OUTSIDE = (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)
 
 
 class CommandOptions(PricedOptions, kw_only=True):
@@ -89,7 +88,7 @@ def read_exit(raw: Raw, timeout: float, usd: float | None) -> Bundle | Fault:
         return Bundle(output, raw.error, True, f"ended after {limit[raw.error]}\n{stderr}".strip(), usd=usd)
     if raw.status == TEMPORARY_FAILURE:
         return Fault(Blame.MAYBE_PAID, "temporary_failure", last_words)
-    if -raw.status in _FROM_OUTSIDE or raw.status - 128 in _FROM_OUTSIDE:  # a shell reports 128 + n
+    if -raw.status in FROM_OUTSIDE or raw.status - 128 in FROM_OUTSIDE:  # a shell reports 128 + n
         return Fault(Blame.MAYBE_PAID, "killed", f"by signal {abs(raw.status) % 128}")
     if raw.status:
         ending = f"exit status {raw.status}" if raw.status > 0 else f"signal {-raw.status}"

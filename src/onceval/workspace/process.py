@@ -13,6 +13,7 @@ from onceval.core.dispatch import Raw
 
 MAX_OUTPUT = 64 << 20
 KEPT_STDERR = 8 << 10
+FROM_OUTSIDE = (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)
 
 _SENTINEL = """groups=; trap '' INT TERM HUP; while read group; do groups="$groups -$group"; done; kill -s KILL -- $groups 0"""
 _UNDERTAKER = """trap '' INT TERM HUP; read _; sleep 1; exec "$@" """

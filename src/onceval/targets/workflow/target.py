@@ -47,7 +47,7 @@ class WorkflowTarget(Target):
         project: Project,
     ) -> None:
         self.label = self.endpoint = label
-        self._steps, self._journal, self._project = steps, journal, project
+        self._steps, self._journal = steps, journal
         self._sources, self._site = Sources(files), Site(project)
         self._bench = Bench(self._site, project.secrets)
         self.identity = identity
@@ -236,14 +236,11 @@ def _action(step: Step, call: Call) -> str:
     """What `recover` would do, short of asking the boundary."""
     if call.terminal:
         return "wait for `resolve`" if call.in_doubt else "reuse its result"
-    last = call.attempts[-1] if call.attempts else None
-    reading = (
-        step.read(last.outcome.raw, last.intent.at) if last and last.outcome and not last.failure else None
-    )
-    if (action := next_step(call, reading, Policy(len(call.attempts) + 1, False))) is not Next.RECONCILE:
+    action = next_step(call, call.reading(step), Policy(len(call.attempts) + 1, False))
+    if action is not Next.RECONCILE:
         return str(action.value)
-    assert last and step.max_recoveries is not None
-    may_resume = step.retry_safe and last.recoveries < step.max_recoveries
+    assert step.max_recoveries is not None
+    may_resume = step.retry_safe and call.attempts[-1].recoveries < step.max_recoveries
     return (
         f"reconcile: accept its result{', or resume if that is safe' * may_resume}; else wait for `resolve`"
     )

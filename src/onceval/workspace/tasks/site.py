@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-import signal
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -18,6 +17,7 @@ from onceval.core.dispatch import Raw
 from onceval.core.errors import Mistake
 from onceval.core.options import Project
 from onceval.ledger.home import Home
+from onceval.workspace.process import FROM_OUTSIDE
 from onceval.workspace.repository import EMPTY, Base, Bases, Commit, Folder, ImageFolder, Origin, resolve
 from onceval.workspace.repository.commits import is_url
 from onceval.workspace.sandbox import Image, Job, Sandbox, create
@@ -26,7 +26,6 @@ from onceval.workspace.tasks.settings import SandboxSettings
 from onceval.workspace.tasks.task import Task, argv_of, private_names
 
 SETUP_LIMIT = 3600.0
-_FROM_OUTSIDE = (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)
 _cores: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 
 
@@ -38,7 +37,7 @@ def cores() -> asyncio.Semaphore:
 
 def was_killed(raw: Raw) -> bool:
     """From outside, and not for a limit of ours."""
-    return raw.error == "killed" or (not raw.error and raw.status - 128 in _FROM_OUTSIDE)
+    return raw.error == "killed" or (not raw.error and raw.status - 128 in FROM_OUTSIDE)
 
 
 class Site:

@@ -17,7 +17,6 @@ T = TypeVar("T")
 
 PROTOCOL = 1
 QUICK = 120  # seconds, for any operation but dispatch and resume
-OPERATIONS = ("probe", "preflight", "dispatch", "reconcile", "resume")
 
 
 class BoundaryError(Exception):
