@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from urllib.parse import parse_qsl, urlsplit
 
-from provider import Http, Json
+from provider_formats import Http, Json
 
 # Given a wire, a request and its id: a reply, or "expired", "cancelled", "missing" or "status-0".
 Generate = Callable[[str, Json, str], Http | str]

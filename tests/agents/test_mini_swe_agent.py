@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 from harness import kill_all, model
 from proof.effort import effort
-from provider import Answer
+from provider_formats import Answer
 
 pytestmark = pytest.mark.slow
 VERSION = "2.4.6"

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from backoffice import error
 from harness import PRICE, model, sums
-from provider import Http
+from provider_formats import Http
 
 from onceval.core.errors import Halt, Mistake
 from onceval.providers import http

@@ -8,7 +8,8 @@ import threading
 from collections import Counter, defaultdict
 
 from backoffice import Backoffice, error, step_of
-from provider import _FORMATS, Http, Provider, _answer, _send
+from provider import Provider, _answer, _send
+from provider_formats import FORMATS, Http
 
 
 class Vendor(Provider):
@@ -40,11 +41,11 @@ class Vendor(Provider):
         if call.tagged("500"):
             return self._error(wire, 500, "server_error")
         lost = next((tag for tag in ("missing", "status-0") if call.tagged(tag)), None)
-        return lost or Http(200, _FORMATS[wire][0](call, _answer(call)))
+        return lost or Http(200, FORMATS[wire][0](call, _answer(call)))
 
     async def _generate(self, call, reader, writer):
         if call.body.get("store") and not self._rejection(call):
-            document = _FORMATS[call.wire][0](call, _answer(call))
+            document = FORMATS[call.wire][0](call, _answer(call))
             if call.tagged("failed"):
                 document |= {"status": "failed", "error": {"code": "server_error", "message": "It broke."}}
             told = self.office.keep(call.body, document)

@@ -4,7 +4,7 @@ import time
 
 import pytest
 from harness import model, sums
-from provider import Http
+from provider_formats import Http
 
 
 def counted(project):

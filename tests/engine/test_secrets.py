@@ -5,7 +5,7 @@ import sys
 import apsw
 import pytest
 from harness import model, sums
-from provider import Http
+from provider_formats import Http
 
 from onceval.ledger import codec
 

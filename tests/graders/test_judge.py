@@ -5,7 +5,7 @@ import re
 
 import pytest
 from harness import kill_all, model
-from provider import Answer
+from provider_formats import Answer
 
 from onceval.graders.base import Verdict
 from onceval.graders.judge.votes import count_votes

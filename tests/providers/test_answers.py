@@ -2,7 +2,7 @@ import json
 from typing import Any
 
 import pytest
-from provider import Answer, Http
+from provider_formats import Answer, Http
 from providers.client import Client
 
 from onceval.core.dispatch import Blame, Bundle, Fault, Raw, ToolCall, Usage

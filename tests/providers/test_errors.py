@@ -4,7 +4,7 @@ from email.utils import formatdate
 from typing import Any
 
 import pytest
-from provider import Http
+from provider_formats import Http
 from providers.client import Client
 
 from onceval.core.dispatch import Blame, Bundle, Fault, Raw

@@ -10,10 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from select import select
 
-import provider
 import pytest
 import trustme
 from provider import Provider
+from provider_formats import Http
 from providers.client import Client
 
 from onceval.core.dispatch import Blame, Raw
@@ -49,7 +49,7 @@ class Forward(socketserver.BaseRequestHandler):
         head = self.request.recv(65536)
         self.server.seen.append(head.split()[0])
         if b64encode(f"me:{PASSWORD}".encode()) not in head:
-            self.request.sendall(provider.Http(407).encode())
+            self.request.sendall(Http(407).encode())
             return
         with socket.create_connection(self.server.upstream) as far, suppress(OSError):
             if head.startswith(b"CONNECT"):
@@ -112,7 +112,7 @@ def test_a_reply_is_capped(client: Client, monkeypatch: pytest.MonkeyPatch) -> N
 
 
 def test_a_redirect_is_not_followed(client: Client) -> None:
-    client.server.script = lambda _: provider.Http(307, headers={"location": "/v2/chat/completions"})
+    client.server.script = lambda _: Http(307, headers={"location": "/v2/chat/completions"})
     fault = client.fault()
     assert (fault.blame, fault.code, len(client.server.log)) == (Blame.RUN, "redirected", 1)
 
@@ -138,7 +138,7 @@ def test_nothing_is_sent_again_when_a_pooled_connection_breaks(server: Provider,
 
 
 def test_no_cookie_is_kept(server: Provider) -> None:
-    server.script = lambda _: provider.Http(200, headers={"set-cookie": "a=b"})
+    server.script = lambda _: Http(200, headers={"set-cookie": "a=b"})
     fetch_twice(server, "POST", "second")
     assert "cookie" not in server.log[1].headers
 

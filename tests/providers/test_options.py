@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 import pytest
-from provider import Http
+from provider_formats import Http
 from providers.client import Client
 
 from onceval.core.errors import Mistake

@@ -5,7 +5,7 @@ from typing import Any
 import genai_prices
 import pytest
 from genai_prices.data import providers
-from provider import Http
+from provider_formats import Http
 from providers.client import Client
 
 from onceval.core.dispatch import Usage

@@ -6,7 +6,8 @@ from typing import Any
 import anthropic
 import openai
 import pytest
-from provider import Answer, Provider
+from provider import Provider
+from provider_formats import Answer
 from providers.client import Client
 
 from onceval.core.dispatch import ToolCall

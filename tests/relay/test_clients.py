@@ -6,7 +6,7 @@ import threading
 
 import pytest
 from harness import model, wait_until
-from provider import Answer, Http
+from provider_formats import Answer, Http
 
 KEY = "sk-real-0123456789abcdef"
 

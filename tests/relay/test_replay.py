@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import kill_all, model, wait_until
-from provider import Answer, Http
+from provider_formats import Answer, Http
 
 TURNS = 10
 CALL_USD = 0.00012

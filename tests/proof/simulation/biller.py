@@ -6,7 +6,7 @@ from collections import Counter
 from types import SimpleNamespace
 
 from backoffice import Backoffice, error, step_of
-from provider import _FORMATS, Answer, Http
+from provider_formats import FORMATS, Answer, Http
 
 from onceval.core.dispatch import Finding, Raw
 
@@ -130,7 +130,7 @@ class Biller:
         else:
             right = self.random.random() < 0.7
             text = f"#{serial} {'x' * self.random.choice([0, 0, 1200])} {prompt.split()[-1] if right else 'wrong'}"
-        return _FORMATS[wire][0](SimpleNamespace(model=model), Answer(text))
+        return FORMATS[wire][0](SimpleNamespace(model=model), Answer(text))
 
     async def reconcile(self, request, line):
         """Truthful, when it says anything at all."""
