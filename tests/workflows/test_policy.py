@@ -150,6 +150,15 @@ def test_model_steps_run_for_each_model_within_their_limit(project, flows, provi
     assert provider.bill().billed == 4
 
 
+def test_tokens_are_unknown_if_one_model_step_reports_none(project, flows, provider):
+    steps = [{"id": "ask", "prompt": "{{ input }}"}, {"id": "again", "prompt": "{{ previous }} + 10"}]
+    targets = [{"workflow": "flow.yaml", **model(provider)}]
+    flows.write(*steps, rows=["1 + 2 [no-usage]"], targets=targets, graders=[{"exact": "13"}])
+    project("run")
+    (row,) = project.export()
+    assert (row["result"], row["usage"]) == ("passed", None)
+
+
 def test_a_cap_stops_between_steps_and_the_run_resumes_there(project, flows):
     paid = {"side_effect": "paid", "max_usd": 1}
     flows.write(flows.step("a", **paid), flows.step("b", **paid), budget={"usd": 1.5})

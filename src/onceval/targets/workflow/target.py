@@ -227,7 +227,8 @@ def _whole(bundles: dict[str, Bundle]) -> Bundle:
     whole.usd = (
         None if any(bundle.usd is None for bundle in each) else sum(bundle.usd or 0.0 for bundle in each)
     )
-    whole.usage = Usage.total(bundle.usage for bundle in each)
+    if all(bundle.usage or not bundle.model for bundle in each):
+        whole.usage = Usage.total(bundle.usage for bundle in each)
     whole.model = ", ".join(dict.fromkeys(bundle.model for bundle in each if bundle.model))
     return whole
 
