@@ -315,3 +315,17 @@ def test_its_own_crash_after_a_rate_limit_is_final(project, provider, agent):
     project("run")
     (row,) = project.export()
     assert (row["code"], len(row["attempts"])) == ("exception", 1)
+
+
+def test_what_a_function_paid_beside_the_relay_is_unknown_after_a_crash(project, agent):
+    project.write("app.py", AGENT.replace("        for turn", "        ctx.cost(2)\n        for turn"))
+    killed_between_calls(project, 5)
+    project("run", code=3)
+    assert project.export()[0]["cost_usd"] is None
+
+
+def test_a_departed_replay_still_has_its_exact_cost(project, agent):
+    killed_between_calls(project, 5)
+    project.env["OPENING"] = "something else"
+    project("run", code=3)
+    assert project.export()[0]["cost_usd"] == pytest.approx(5 * CALL_USD)

@@ -10,6 +10,7 @@ from msgspec import Struct
 from onceval.core.dispatch import Bundle, Fault, Finding, Sender
 from onceval.core.identity import digest
 from onceval.core.records import (
+    EFFECT,
     TARGET,
     Failure,
     Intent,
@@ -75,10 +76,19 @@ class Call(Struct):
             attempt.intent.presumed and attempt.intent.at >= lost_at for attempt in self.attempts
         )
 
+    def traced(self, attempt: int, *kinds: str) -> bool:
+        return any(trace.attempt == attempt and trace.kind in kinds for trace in self.traces)
+
     def charges(self) -> Iterator[Charge]:
         for attempt in self.attempts:
             usd = attempt.failure.usd if attempt.failure else self.terminal.usd if self.terminal else None
-            yield Charge(attempt.intent, 0.0 if usd is None and attempt.intent.reserve == 0 else usd)
+            if (
+                usd is None
+                and attempt.intent.reserve == 0
+                and not self.traced(attempt.intent.attempt, EFFECT)
+            ):
+                usd = 0.0
+            yield Charge(attempt.intent, usd)
 
 
 class History:

@@ -16,6 +16,7 @@ from onceval.core.identity import canonical, digest, identify
 TARGET = ""
 JUDGE = "judge"  # how a judge's slot begins
 INDETERMINATE = "indeterminate_after_dispatch"
+EFFECT = "effect"  # the kind of trace by which an attempt says that it pays for something beside the relay
 
 # Causes of a Failure that come from the engine and not from a sender.
 CANCELLED = "cancelled"

@@ -13,11 +13,12 @@ import msgspec
 from onceval.core.dispatch import Blame, Bundle, Fault, Finding, Raw
 from onceval.core.line import Line, after_begin
 from onceval.core.options import Project
+from onceval.core.records import EFFECT
 from onceval.providers.forward import Forward, Forwarded
 from onceval.providers.options import ModelOptions
 from onceval.targets.base import Target
 from onceval.targets.door import Host
-from onceval.targets.relay.attempt import EFFECT, Relay
+from onceval.targets.relay.attempt import DEPARTURE, Relay
 from onceval.targets.relay.flight import Flight
 from onceval.targets.relay.record import requests
 from onceval.targets.relay.summary import summary
@@ -187,7 +188,5 @@ class Relayed(Target):
                 }
                 await line.call_within(asked.slot, model, Forwarded(body, {}, Flight().on_send), send=False)
                 doubt |= bool(call.terminal and call.in_doubt)
-        effects = any(
-            trace.kind == EFFECT and trace.attempt == len(target.attempts) for trace in target.traces
-        )
+        effects = target.traced(len(target.attempts), EFFECT, DEPARTURE)
         return Finding.RESUMABLE if self.resumable and not (doubt or effects) else Finding.AMBIGUOUS, None

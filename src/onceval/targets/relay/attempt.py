@@ -12,6 +12,7 @@ from onceval.core.dispatch import Blame, Fault, Raw
 from onceval.core.identity import as_text, identify
 from onceval.core.line import Line, Parked
 from onceval.core.options import Project
+from onceval.core.records import EFFECT
 from onceval.providers.forward import Forward, Forwarded
 from onceval.targets.door import Reply, ToolUse
 from onceval.targets.relay.conversation import Asked, Json
@@ -19,7 +20,7 @@ from onceval.targets.relay.flight import Flight
 from onceval.targets.relay.record import Record, reply_of
 from onceval.targets.relay.server import Refused, Server
 
-EFFECT = "effect"  # the kind of trace that rules out a replay
+DEPARTURE = "departure"  # like an effect, this kind of trace rules out a replay
 STUBBORN = 20  # calls past the limit, after which the attempt is ended for it
 
 
@@ -196,7 +197,7 @@ class Relay:
 
     def depart(self, how: str) -> None:
         if not self.fault:
-            self._line.keep(EFFECT, how.encode())
+            self._line.keep(DEPARTURE, how.encode())
             self.end(Fault(Blame.MAYBE_PAID, "departed", f"the replay departed from the record: {how}"))
 
     def end(self, fault: Fault) -> None:
